@@ -1,0 +1,33 @@
+"""Run the benchmarks: `python -m benchmarks [NAME]...`. See docs/performance.md for the method."""
+
+import os
+import platform
+import sqlite3
+import sys
+
+from benchmarks import accept, drain, footprint, lateness
+
+PARTS = {
+    "lateness": lateness.sparse,
+    "lateness-loaded": lateness.loaded,
+    "wake": lateness.wake,
+    "drain": drain.run,
+    "accept": accept.run,
+    "footprint": footprint.run,
+}
+
+
+def main(names: list[str]) -> None:
+    if unknown := set(names) - set(PARTS):
+        sys.exit(f"no benchmark is named {min(unknown)}; they are: {', '.join(PARTS)}")
+    print(
+        f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, "
+        f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}"
+    )
+    for name in names or PARTS:
+        print(f"\n{name}: {PARTS[name].__doc__}", flush=True)
+        PARTS[name]()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

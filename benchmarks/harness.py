@@ -1,0 +1,97 @@
+"""Real servers in scratch folders, and the arithmetic that the benchmarks share."""
+
+import os
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from benchmarks.tasks import app, noop
+
+ROOT = Path(__file__).parent.parent
+ROUNDS = int(os.environ.get("ROUNDS", "3"))
+
+
+@contextmanager
+def scratch() -> Iterator[Path]:
+    """A folder with a new store, at which the benchmarks' app points."""
+    # In the checkout, since a temporary folder is often in memory, where a sync costs nothing.
+    with tempfile.TemporaryDirectory(prefix=".bench-", dir=ROOT) as name:
+        app.client.redirect(f"{name}/betimes.db")
+        try:
+            yield Path(name)
+        finally:
+            app.close()
+
+
+@contextmanager
+def process(folder: Path, *arguments: str) -> Iterator[subprocess.Popen[bytes]]:
+    """Run `python -m ...` in the folder, with its output in a file there."""
+    with (folder / "log").open("ab") as log:
+        child = subprocess.Popen(
+            [sys.executable, "-m", *arguments],
+            cwd=folder,
+            env=os.environ | {"PYTHONPATH": str(ROOT), "BETIMES_DB": str(folder / "betimes.db")},
+            stdout=log,
+            stderr=log,
+        )
+    try:
+        yield child
+    finally:
+        child.terminate()
+        child.wait()
+
+
+@contextmanager
+def server(folder: Path) -> Iterator[tuple[subprocess.Popen[bytes], int]]:
+    """`betimes serve` with default settings, once it has run a job."""
+    port = free_port()
+    with process(folder, "betimes", "serve", "benchmarks.tasks:app", "-p", str(port)) as child:
+        until(lambda: is_listening(port))
+        app.jobs.delete(app.jobs.wait(noop.enqueue().id, timeout=30).id)
+        yield child, port
+
+
+def fill(count: int, delay: Callable[[int], float]) -> None:
+    for start in range(0, count, 50_000):
+        numbers = range(start, min(start + 50_000, count))
+        app.enqueue_many(noop.using(delay=delay(number)).prepare() for number in numbers)
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def until(condition: Callable[[], object], pause: float = 0.01, timeout: float = 60) -> float:
+    """Wait for a condition, and return when it was seen."""
+    deadline = time.perf_counter() + timeout
+    while not condition():
+        if time.perf_counter() > deadline:
+            raise TimeoutError("the benchmark is stuck")
+        time.sleep(pause)
+    return time.perf_counter()
+
+
+def percentile(values: Sequence[float], percent: float) -> float:
+    return sorted(values)[min(int(len(values) * percent / 100), len(values) - 1)]
+
+
+def spread(values: Sequence[float], form: str = ",.0f") -> str:
+    """The median of the rounds, and their range."""
+    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+
+
+def verdict(target: str, is_met: bool) -> None:
+    print(f"  {'met' if is_met else 'MISSED'}: {target}", flush=True)

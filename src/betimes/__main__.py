@@ -1,0 +1,3 @@
+from betimes.cli import main
+
+main(prog_name="betimes")

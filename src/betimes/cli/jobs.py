@@ -1,0 +1,126 @@
+"""`betimes jobs`."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, get_args
+
+import click
+import msgspec
+
+from betimes import payloads
+from betimes.app import App
+from betimes.cli import output
+from betimes.cli.options import with_app
+from betimes.intake import JobRequest, operator_intake, text_payload
+from betimes.job import STATES, IfExists, Job, Ref
+from betimes.jobs import MAX_ID, Jobs
+from betimes.options import DEFAULT_PRIORITY
+from betimes.store import queues
+from betimes.times import parse_duration, parse_instant
+
+_RAW = msgspec.json.Decoder(msgspec.Raw)
+
+_as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+_delay = click.option("--delay", metavar="DURATION", help="From now: seconds, or such as 1h30m.")
+_at = click.option("--at", metavar="TIME", help="RFC 3339 with an offset, or Unix seconds.")
+
+
+@click.group()
+def jobs() -> None:
+    """Add, inspect and control jobs, directly in the store."""
+
+
+@jobs.command()
+@click.argument("task")
+@click.argument("pairs", metavar="[NAME=VALUE]...", nargs=-1)
+@click.option("--payload", metavar="JSON", help="The payload, in place of NAME=VALUE pairs.")
+@click.option("--url", help="Deliver the job here, as a webhook.")
+@_delay
+@_at
+@click.option("--key", help="Your own name for the job.")
+@click.option("--if-exists", type=click.Choice(get_args(IfExists)), default="error")
+@click.option("--priority", type=int, default=DEFAULT_PRIORITY, help="0 to 9; higher goes first.")
+@click.option("--attempts", type=int, help="Fail after this many errors.")
+@_as_json
+@with_app(creates=True)
+def add(
+    app: App, pairs: tuple[str, ...], payload: str | None, as_json: bool, **fields: Any
+) -> None:
+    """Add a job. With --app, its arguments are checked now, and pairs get their types."""
+    if odd := [pair for pair in pairs if "=" not in pair]:
+        raise click.UsageError(f"{odd[0]!r} is not NAME=VALUE")
+    if pairs and payload is not None:
+        raise click.UsageError("give NAME=VALUE pairs or --payload, not both")
+    if not app.tasks and fields["url"] is None:
+        if pairs:
+            raise click.UsageError("NAME=VALUE needs --app, to learn its type; or use --payload")
+        if not app.client.store.exists():
+            raise click.UsageError(f"there is no store at {app.client.store.location}; use --db")
+    request = JobRequest(**fields)
+    if payload is not None:
+        request.payload = payloads.decode("--payload", payload, _RAW)
+    text = text_payload(pair.partition("=")[::2] for pair in pairs) if pairs else None
+    (accepted,) = app.client.commits.add([operator_intake(app).new_job(request, text)])
+    output.print_job(accepted.record.job(app.client.now()), as_json)
+
+
+@jobs.command("list")
+@click.option("--key")
+@click.option("--key-prefix")
+@click.option("--task")
+@click.option("--state", type=click.Choice(STATES))
+@click.option("--limit", type=int, default=50, show_default=True)
+@click.option("--cursor", type=int, metavar="ID", help="Start below this id.")
+@_as_json
+@with_app()
+def list_jobs(app: App, limit: int, cursor: int | None, as_json: bool, **where: Any) -> None:
+    """List jobs, newest first."""
+    found = app.jobs.list(limit=limit, cursor=cursor, **where)
+    output.print_jobs(found, as_json)
+    if len(found) == limit and app.jobs.list(limit=1, cursor=found[-1].id, **where):
+        click.echo(f"There are more: add --cursor {found[-1].id}, or raise --limit.", err=True)
+    if unserved := queues.unserved(app.client.store, MAX_ID):
+        names = ", ".join(map(queues.describe, unserved[:10])) + ", ..." * (len(unserved) > 10)
+        click.echo(f"Unserved (jobs wait, and no running worker can run them): {names}", err=True)
+
+
+def _on_one_job(action: Callable[..., Job]) -> Callable[..., None]:
+    """Make a command of a function that takes `Jobs` and a ref, and returns the job to print."""
+
+    @click.argument("id", type=int, required=False)
+    @click.option("--key", help="The job's key, in place of its id.")
+    @_as_json
+    @with_app()
+    @functools.wraps(action)
+    def command(app: App, id: int | None, key: str | None, as_json: bool, **options: Any) -> None:
+        if (id is None) == (key is None):
+            raise click.UsageError("name the job by its id or by --key")
+        output.print_job(action(app.jobs, key if id is None else id, **options), as_json)
+
+    return command
+
+
+@jobs.command()
+@_delay
+@_at
+@click.option("--shift", metavar="DURATION", help="Move it by this much; negative is sooner.")
+@_on_one_job
+def reschedule(jobs: Jobs, ref: Ref, delay: str | None, at: str | None, shift: str | None) -> Job:
+    """Move a waiting job."""
+    return jobs.reschedule(
+        ref,
+        delay=parse_duration("delay", delay),
+        at=parse_instant(at),
+        shift=parse_duration("shift", shift),
+    )
+
+
+for _name, _action, _help in (
+    ("show", Jobs.get, "Show one job."),
+    ("cancel", Jobs.cancel, "Cancel a waiting job."),
+    ("pause", Jobs.pause, "Freeze a job's countdown."),
+    ("resume", Jobs.resume, "Continue a paused job's countdown."),
+    ("retry", Jobs.retry, "Run a failed job again."),
+    ("delete", Jobs.delete, "Remove a job for good."),
+):
+    jobs.command(_name, help=_help)(_on_one_job(_action))

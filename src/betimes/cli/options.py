@@ -1,0 +1,97 @@
+"""Options that several commands share."""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+import dotenv
+from click.core import ParameterSource
+
+from betimes.app import App
+from betimes.clock import SECOND
+from betimes.errors import InvalidJob, StoreError
+from betimes.service.loader import load_app
+from betimes.times import duration, parse_duration
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def setting(*names: str, **details: Any) -> Callable[[F], F]:
+    """An option that also reads `BETIMES_<NAME>`."""
+    long = next(name for name in names if name.startswith("--"))
+    variable = "BETIMES_" + long.removeprefix("--").replace("-", "_").upper()
+    return click.option(*names, envvar=variable, show_envvar=True, show_default=True, **details)
+
+
+class Seconds(click.ParamType[float]):
+    name = "duration"
+
+    def __init__(self, least: float = 0) -> None:
+        self._least = least
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        try:
+            seconds = duration("it", parse_duration("it", value)) / SECOND
+        except InvalidJob as error:
+            self.fail(str(error), param, ctx)
+        if seconds < self._least:
+            self.fail(f"it must be at least {self._least:g} s", param, ctx)
+        return seconds
+
+
+def _load_env(ctx: click.Context, _: click.Parameter, name: str) -> None:
+    path = Path(f".env.{name}")
+    try:
+        if dotenv.load_dotenv(path, encoding="utf-8-sig"):
+            ctx.meta["env_file"] = path
+    except (OSError, ValueError) as error:
+        raise click.ClickException(f"cannot read {path} as UTF-8 text: {error}") from None
+
+
+def _flag_only(ctx: click.Context, _: click.Parameter, value: str | None) -> str | None:
+    # App() reads BETIMES_DB itself. An app that names its store must keep it despite the
+    # variable, or its workers would part from the programs that enqueue for them.
+    return value if ctx.get_parameter_source("db") is ParameterSource.COMMANDLINE else None
+
+
+def store_options(command: F) -> F:
+    db = setting(
+        "--db",
+        metavar="PATH",
+        callback=_flag_only,
+        help="The store. By default the app's, else ./betimes.db.",
+    )
+    env = setting(
+        "-e",
+        "--env",
+        metavar="NAME",
+        default="development",
+        is_eager=True,
+        expose_value=False,
+        callback=_load_env,
+        help="Load .env.NAME, if there is one.",
+    )
+    return db(env(command))
+
+
+def with_app(*, creates: bool = False) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Add the options that find a store, and call the command with its App first."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @setting("--app", metavar="MODULE:APP", help="Use this app's store and tasks.")
+        @store_options
+        @functools.wraps(command)
+        def run(app: str | None, db: str | None, **options: Any) -> None:
+            loaded: App = load_app(app, db)
+            store = loaded.client.store
+            if not creates and not store.exists():
+                raise StoreError(f"there is no store at {store.location}; name one with --db")
+            command(loaded, **options)
+
+        return run
+
+    return decorate

@@ -1,0 +1,87 @@
+"""Jobs on a terminal: tables for people, JSON for programs."""
+
+import sys
+from collections.abc import Sequence
+
+import click
+import msgspec
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from betimes.job import Job
+
+_COLOURS = {"running": "cyan", "done": "green", "failed": "red", "paused": "yellow"}
+
+
+def print_job(job: Job, as_json: bool) -> None:
+    fields = job.as_json()
+    if as_json:
+        click.echo(msgspec.json.encode(fields))
+        return
+    table = Table(Column(style="bold"), Column(overflow="fold"), box=None, show_header=False)
+    fields |= {
+        "payload": msgspec.json.encode(job.payload).decode(),
+        "result": None if job.result is None else msgspec.json.encode(job.result).decode(),
+        "remaining": _remaining(job) or None,
+    }
+    for name, value in fields.items():
+        if value is not None:
+            table.add_row(name, _state(job) if name == "state" else _text(str(value)))
+    _print(table)
+
+
+def print_jobs(jobs: Sequence[Job], as_json: bool) -> None:
+    if as_json:
+        click.echo(msgspec.json.encode([job.as_json() for job in jobs]))
+        return
+    if not jobs:
+        click.echo("No jobs match.")
+        return
+    columns = {
+        "id": [Text(str(job.id)) for job in jobs],
+        "task": [_text(job.task) for job in jobs],
+        "key": [_text(job.key or "") for job in jobs],
+        "state": [_state(job) for job in jobs],
+        "due (UTC)": [Text(f"{job.due_at:%Y-%m-%d %H:%M:%S}") for job in jobs],
+        "left": [Text(_remaining(job)) for job in jobs],
+        "attempt": [Text(f"{job.attempt}/{job.attempts}") for job in jobs],
+        "error": [_text((job.error or "").partition("\n")[0][:80]) for job in jobs],
+    }
+    table = Table(box=None)
+    used = {name: cells for name, cells in columns.items() if any(cells)}
+    for name in used:
+        table.add_column(name, overflow="fold", no_wrap=name not in ("task", "key", "error"))
+    for row in zip(*used.values(), strict=True):
+        table.add_row(*row)
+    _print(table)
+
+
+def _print(table: Table) -> None:
+    table.pad_edge = False
+    # In a pipe nothing is folded, so that grep finds whole values.
+    console = Console(width=None if sys.stdout.isatty() else 1 << 21)
+    with console.capture() as captured:
+        console.print(table)
+    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def _text(value: str) -> Text:
+    """Users' text as text: neither Rich's markup nor the terminal's escapes."""
+    return Text("".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in value))
+
+
+def _state(job: Job) -> Text:
+    return Text(job.state, style=_COLOURS.get(job.state, ""))
+
+
+def _remaining(job: Job) -> str:
+    if job.state not in ("scheduled", "paused", "cancelled"):
+        return ""
+    if job.remaining < 60:
+        return f"{job.remaining:.1f}s"
+    minutes, seconds = divmod(round(job.remaining), 60)
+    hours, minutes = divmod(minutes, 60)
+    days, hours = divmod(hours, 24)
+    parts = zip((days, hours, minutes, seconds), "dhms", strict=True)
+    return "".join([f"{count}{unit}" for count, unit in parts if count][:2])

@@ -1,0 +1,124 @@
+"""`betimes serve` and `betimes worker`."""
+
+import re
+from collections.abc import Callable
+from ipaddress import ip_address
+from typing import Any
+
+import click
+
+from betimes.cli.options import F, Seconds, setting, store_options
+from betimes.service.settings import Report, Role, Settings, StartError, start_logging
+from betimes.service.supervisor import check_address, supervise
+from betimes.store.records import masked
+from betimes.webhooks import addresses
+
+
+def _process_options(command: F) -> F:
+    options: list[Callable[[F], F]] = [
+        store_options,
+        setting("--grace", type=Seconds(), default="30", help="Time for running jobs at a stop."),
+        setting(
+            "--lease",
+            type=Seconds(least=0.2),
+            default="10",
+            help="How long a silent worker keeps its jobs.",
+        ),
+        setting(
+            "--log-level",
+            type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+            default="info",
+            help="info lists up to 20 finished jobs a second; debug lists all.",
+        ),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def _check_hosts(ctx: click.Context, _: click.Parameter, values: tuple[str, ...]) -> list[str]:
+    hosts = [host for value in values for host in value.replace(",", " ").split()]
+    try:
+        for host in hosts:
+            addresses.parse_rule(host)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+    return hosts
+
+
+@click.command()
+@click.argument("app", metavar="[MODULE:APP]", required=False, envvar="BETIMES_APP")
+@setting("-p", "--port", type=click.IntRange(0, 65535), default=3000, help="0 picks a free port.")
+@setting("-b", "--bind", default="127.0.0.1", help="Beyond loopback, a token is needed.")
+@setting("--token", help="Callers must send this as `Authorization: Bearer`.")
+@setting("--forward", metavar="URL", help="Deliver unknown tasks here; `-` prints them.")
+@setting(
+    "--allow-host",
+    "allow_hosts",
+    metavar="HOST[:PORT]|CIDR",
+    multiple=True,
+    callback=_check_hosts,
+    help="Let webhooks reach this private address. Repeatable.",
+)
+@setting("--no-worker", is_flag=True, help="Only accept jobs; `betimes worker` runs them.")
+@_process_options
+def serve(
+    port: int,
+    bind: str,
+    token: str | None,
+    forward: str | None,
+    allow_hosts: list[str],
+    no_worker: bool,
+    **common: Any,
+) -> None:
+    """Accept jobs over HTTP, and run them on time."""
+    if token is not None and not re.fullmatch("[!-~]+", token):
+        raise StartError("--token must be printable ASCII, with no spaces, and not empty")
+    if forward == "-" and no_worker:
+        raise StartError("--forward - prints from this server's worker, so drop --no-worker")
+    if forward is not None and forward != "-":
+        allow_hosts.append(addresses.host_and_port(addresses.parse_url("--forward", forward)))
+    host, port = check_address(bind, port)
+    if token is None and not ip_address(host).is_loopback:
+        raise StartError(f"other machines can reach {bind}, so set --token or BETIMES_TOKEN")
+    roles: list[Role] = ["http"] if no_worker else ["http", "worker"]
+    settings = Settings(
+        roles=roles,
+        host=host,
+        port=port,
+        token=token,
+        forward=forward,
+        allow_hosts=allow_hosts,
+        **common,
+    )
+    _run(
+        settings,
+        f"Betimes is serving on http://{f'[{host}]' if ':' in host else host}:{port}",
+        access="token" if token else "this machine only",
+        forward=forward and masked(forward),
+        allowed=", ".join(allow_hosts),
+        worker="none: jobs wait for `betimes worker`" if no_worker else None,
+    )
+
+
+@click.command()
+@click.argument("app", metavar="MODULE:APP", envvar="BETIMES_APP")
+@_process_options
+def worker(**common: Any) -> None:
+    """Run an app's jobs, and webhooks, with no HTTP server."""
+    _run(Settings(roles=["worker"], **common), "Betimes is working")
+
+
+def _run(settings: Settings, headline: str, **facts: str | None) -> None:
+    def announce(report: Report) -> None:
+        lines = {
+            "store": report.store,
+            "tasks": ", ".join(report.tasks) or "none",
+            "env": click.get_current_context().meta.get("env_file"),
+            **facts,
+        }
+        table = [f"  {name:<8}{value}" for name, value in lines.items() if value]
+        click.echo("\n".join([headline, *table]), err=True)
+
+    start_logging(settings.log_level)
+    supervise(settings, announce)

@@ -1,0 +1,41 @@
+"""An app's way to its store: found when first needed, and shared by concurrent enqueues."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+
+from betimes.clock import Clock
+from betimes.store import GroupCommit, Store, open_store
+
+
+class Client:
+    def __init__(self, db: str | os.PathLike[str] | None, clock: Clock) -> None:
+        self._db = None if db is None else os.fspath(db)
+        self._clock = clock
+        # A relative path keeps its meaning if the program changes folder later.
+        self._folder = Path.cwd()
+
+    @cached_property
+    def commits(self) -> GroupCommit:
+        location = self._db
+        if location is None:
+            location = os.environ.get("BETIMES_DB") or "betimes.db"
+        return GroupCommit(open_store(location, self._folder, self._clock))
+
+    @property
+    def store(self) -> Store:
+        return self.commits.store
+
+    def now(self) -> int:
+        return self.commits.store.clock.now()
+
+    def redirect(self, db: str) -> None:
+        """Use another store than the app names, as `--db` asks."""
+        self.close()
+        self.__dict__.pop("commits", None)
+        self._db = db
+        self._folder = Path.cwd()
+
+    def close(self) -> None:
+        if "commits" in self.__dict__:
+            self.store.close()

@@ -1,0 +1,137 @@
+"""Jobs that arrive as text, over HTTP or from the command line: where each one goes."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from betimes import payloads
+from betimes.app import App
+from betimes.arguments import Arguments
+from betimes.errors import InvalidJob, shown
+from betimes.job import IfExists
+from betimes.options import DEFAULT_PRIORITY, Target, check_name, check_options
+from betimes.store import NewJob, Store, queues
+from betimes.times import parse_duration, parse_instant
+from betimes.webhooks import addresses
+
+TextPayload = Mapping[str, str | list[str]]
+
+_TASKS_SETTING = "tasks"
+_TARGETS = msgspec.json.Decoder(dict[str, Target])
+
+
+class JobRequest(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    task: str | None = None
+    url: str | None = None
+    payload: msgspec.Raw = msgspec.field(default_factory=lambda: msgspec.Raw(b"{}"))
+    delay: float | str | None = None
+    at: float | str | None = None
+    key: str | None = None
+    if_exists: IfExists = "error"
+    lane: str | None = None
+    priority: int = DEFAULT_PRIORITY
+    attempts: int | None = None
+
+
+@dataclass(frozen=True)
+class Intake:
+    now: Callable[[], int]
+    tasks: Mapping[str, tuple[Target, Arguments | None]]
+    """The Python tasks on offer. Without its Arguments, a payload is checked only when it runs."""
+    rules: list[addresses.Rule]
+    forward: str | None = None
+    withheld: frozenset[str] = field(default_factory=frozenset)
+
+    def new_job(self, request: JobRequest, text: TextPayload | None = None) -> NewJob:
+        """Check a request. `text` is a payload from a query string, in place of the request's."""
+        if request.lane is not None:
+            raise InvalidJob("lane is not supported by this release of Betimes")
+        now = self.now()
+        options = check_options(
+            now,
+            parse_duration("delay", request.delay),
+            parse_instant(request.at),
+            request.key,
+            request.if_exists,
+            request.priority,
+            request.attempts,
+        )
+        target, arguments = self._route(request)
+        if text is None:
+            payload = payloads.compact("payload", request.payload)
+            if arguments is not None:
+                arguments.rebuild(payload)
+        elif arguments is None:
+            payload = payloads.encode("payload", text)
+        else:
+            payload = arguments.from_text(text)
+        return options.new_job(target, payload, now)
+
+    def _route(self, request: JobRequest) -> tuple[Target, Arguments | None]:
+        if request.url is not None:
+            name = "webhook" if request.task is None else check_name("task", request.task)
+            url = addresses.parse_url("url", request.url)
+            if addresses.is_plainly_refused(self.rules, url):
+                raise InvalidJob(f"url: {addresses.refusal(url)}")
+            return Target(queues.URL + addresses.origin(url), name, request.url), None
+        if request.task is None:
+            raise InvalidJob("a job needs a task or a url")
+        if found := self.tasks.get(request.task):
+            return found
+        name = check_name("task", request.task)
+        if self.forward is None or name in self.withheld:
+            known = ", ".join(sorted(self.tasks)) or "none (start the server with an app)"
+            raise InvalidJob(f"task {shown(name)} is unknown; the tasks are: {known}")
+        if self.forward == "-":
+            return Target(queues.PRINT, name), None
+        origin = addresses.origin(addresses.parse_url("--forward", self.forward))
+        return Target(queues.FORWARD + origin, name, self.forward), None
+
+
+def http_intake(app: App, allowed: Iterable[str] = (), forward: str | None = None) -> Intake:
+    return Intake(
+        app.client.now,
+        {name: (task.target, task.arguments) for name, task in app.tasks.items() if task.http},
+        [addresses.parse_rule(text) for text in allowed],
+        forward,
+        frozenset(name for name, task in app.tasks.items() if not task.http),
+    )
+
+
+def operator_intake(app: App) -> Intake:
+    """For the command line: the app's tasks, or with no app those that workers have announced."""
+    settings = app.client.store.settings()
+    tasks: dict[str, tuple[Target, Any]] = {
+        name: (task.target, task.arguments) for name, task in app.tasks.items()
+    } or {
+        name: (target, None)
+        for name, target in _TARGETS.decode(settings.get(_TASKS_SETTING, "{}")).items()
+    }
+    return Intake(app.client.now, tasks, addresses.published_rules(settings))
+
+
+def announce_tasks(store: Store, targets: Mapping[str, Target]) -> None:
+    """Note an app's tasks in the store, so that `betimes jobs add` can catch a misspelt name."""
+
+    def merged(old: str | None) -> str:
+        return msgspec.json.encode(_TARGETS.decode(old or "{}") | dict(targets)).decode()
+
+    old = store.settings().get(_TASKS_SETTING, "{}")
+    if merged(old) != old:
+        store.update_setting(_TASKS_SETTING, merged)
+
+
+def text_payload(pairs: Iterable[tuple[str, str]]) -> dict[str, str | list[str]]:
+    """Gather name=value pairs. A name that is repeated gives a list."""
+    values: dict[str, str | list[str]] = {}
+    for name, value in pairs:
+        earlier = values.get(name)
+        if earlier is None:
+            values[name] = value
+        elif isinstance(earlier, str):
+            values[name] = [earlier, value]
+        else:
+            earlier.append(value)
+    return values

@@ -1,0 +1,69 @@
+"""The front door: access rules, then the hot routes, then the router."""
+
+import logging
+
+from starlette.requests import ClientDisconnect
+from starlette.routing import Match
+from starlette.types import Receive, Scope, Send
+
+from betimes.app import App
+from betimes.errors import BetimesError
+from betimes.intake import Intake
+from betimes.server import access, openapi
+from betimes.server.accept import Acceptor
+from betimes.server.problems import Refusal, problem
+from betimes.server.replies import read_body
+from betimes.server.routes import job_routes
+
+log = logging.getLogger("betimes")
+
+
+class Server:
+    def __init__(self, app: App, intake: Intake, token: str | None) -> None:
+        self._token = token.encode() if token else None
+        self._acceptor = Acceptor(app.client, intake)
+        self._routes = job_routes(app, openapi.describe())
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await self._answer(scope, receive, send)
+        except (BetimesError, Refusal) as error:
+            await problem(error)(scope, receive, send)
+        except ClientDisconnect:
+            await problem(Refusal(400, "invalid", "the body was cut off"))(scope, receive, send)
+        except Exception:
+            log.exception("%s %r failed", scope["method"], scope["path"])
+            fault = Refusal(500, "internal", "Betimes failed; the server's log has the cause")
+            await problem(fault)(scope, receive, send)
+
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = dict(scope["headers"])
+        method, path = scope["method"], scope["path"]
+        if self._token is None:
+            access.check_local(scope["client"][0], headers)
+        elif path != "/healthz":
+            access.check_token(self._token, headers)
+        if path == "/" and method in ("GET", "POST"):
+            body = await read_body(headers, receive) if method == "POST" else b""
+            reply = await self._acceptor.short_form(scope["query_string"], body, headers)
+        elif path == "/v1/jobs" and method == "POST":
+            if scope["query_string"]:
+                raise Refusal(400, "invalid", "a job's fields go in the body, not in the query")
+            reply = await self._acceptor.json(await read_body(headers, receive))
+        else:
+            return await self._route(scope, receive, send)
+        await reply(scope, receive, send)
+
+    async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
+        allowed = {"/": {"GET", "POST"}, "/v1/jobs": {"POST"}}.get(scope["path"], set())
+        for route in self._routes:
+            match, found = route.matches(scope)
+            if match is Match.FULL:
+                return await route.handle({**scope, **found}, receive, send)
+            if match is Match.PARTIAL:
+                allowed |= route.methods or set()
+                break
+        if allowed:
+            methods = ", ".join(sorted(allowed))
+            raise Refusal(405, "method_not_allowed", f"this path takes {methods}", allow=methods)
+        raise Refusal(404, "not_found", "no such path; /openapi.json lists the paths")

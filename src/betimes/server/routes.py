@@ -1,0 +1,107 @@
+"""The routes that read and control jobs."""
+
+import asyncio
+from typing import Any
+
+import msgspec
+from starlette.requests import Request
+from starlette.routing import Route
+
+from betimes import payloads
+from betimes.app import App
+from betimes.errors import InvalidJob, JobNotFound, shown
+from betimes.intake import text_payload
+from betimes.job import Ref, State
+from betimes.jobs import check_filter, read_page
+from betimes.server.accept import only, parse_query
+from betimes.server.replies import Reply, read_body
+from betimes.times import parse_duration, parse_instant
+
+CONTROLS = ("cancel", "pause", "resume", "retry", "reschedule")
+
+
+class ControlRequest(msgspec.Struct, forbid_unknown_fields=True):
+    id: int | None = None
+    key: str | None = None
+
+    def ref(self) -> Ref:
+        if self.id is not None and self.key is None:
+            return self.id
+        if self.key is not None and self.id is None:
+            return self.key
+        raise InvalidJob("the body needs exactly one of id and key")
+
+
+class RescheduleRequest(ControlRequest):
+    delay: float | str | None = None
+    at: float | str | None = None
+    shift: float | str | None = None
+
+
+class ListRequest(msgspec.Struct, forbid_unknown_fields=True):
+    key: str | None = None
+    key_prefix: str | None = None
+    task: str | None = None
+    state: State | None = None
+    limit: int = 100
+    cursor: int | None = None
+
+
+_CONTROL = msgspec.json.Decoder(ControlRequest)
+_RESCHEDULE = msgspec.json.Decoder(RescheduleRequest)
+
+
+def job_routes(app: App, description: dict[str, Any]) -> list[Route]:
+    async def health(request: Request) -> Reply:
+        settings = await asyncio.to_thread(app.client.store.settings)
+        return Reply({"status": "ok", "store": settings["store_id"]})
+
+    async def openapi(request: Request) -> Reply:
+        return Reply(description)
+
+    async def listing(request: Request) -> Reply:
+        values = text_payload(parse_query(request.scope["query_string"]))
+        # An empty value is no filter, as when a form is sent with a field left blank.
+        given = {name: value for name in list(values) if (value := only(values, name))}
+        try:
+            asked = msgspec.convert(given, ListRequest, strict=False)
+        except msgspec.ValidationError as error:
+            raise InvalidJob(f"the query: {payloads.explain(error)}") from None
+        where = check_filter(asked.key, asked.key_prefix, asked.task, asked.state)
+
+        def page() -> Reply:
+            jobs, cursor = read_page(app.client, where, asked.limit, asked.cursor)
+            following = None if cursor is None else str(cursor)
+            return Reply({"jobs": [job.as_json() for job in jobs], "next": following})
+
+        return await asyncio.to_thread(page)
+
+    async def one(request: Request) -> Reply:
+        text = request.path_params["id"]
+        if not (text.isascii() and text.isdigit() and len(text) < 20):
+            raise JobNotFound(f"no job has the id {shown(text)}; find keys at /v1/jobs?key=")
+        act = app.ajobs.delete if request.method == "DELETE" else app.ajobs.get
+        return Reply((await act(int(text))).as_json())
+
+    async def control(request: Request) -> Reply:
+        body = await read_body(dict(request.scope["headers"]), request.receive)
+        name = request.scope["path"].rpartition("/")[2]
+        if name == "reschedule":
+            asked = payloads.decode("the body", body, _RESCHEDULE)
+            job = await app.ajobs.reschedule(
+                asked.ref(),
+                delay=parse_duration("delay", asked.delay),
+                at=parse_instant(asked.at),
+                shift=parse_duration("shift", asked.shift),
+            )
+        else:
+            job = await getattr(app.ajobs, name)(payloads.decode("the body", body, _CONTROL).ref())
+        return Reply(job.as_json())
+
+    return [
+        Route("/healthz", health),
+        Route("/openapi.json", openapi),
+        Route("/v1/jobs", listing),
+        *(Route(f"/v1/jobs/{name}", control, methods=["POST"]) for name in CONTROLS),
+        Route("/v1/jobs/{id}", one, methods=["GET", "DELETE"]),
+    ]

@@ -1,0 +1,1 @@
+"""The processes behind `betimes serve` and `betimes worker`: a supervisor and its children."""

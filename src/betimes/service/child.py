@@ -1,0 +1,114 @@
+"""A supervisor's child: the HTTP server or the worker. Run as `-m`, with a role and a socket."""
+
+import atexit
+import gc
+import io
+import logging
+import os
+import resource
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+
+from betimes.app import App
+from betimes.errors import StoreError
+from betimes.intake import announce_tasks, http_intake
+from betimes.service.loader import load_app
+from betimes.service.settings import Report, Settings, StartError, start_logging
+from betimes.webhooks.addresses import publish_rules
+
+log = logging.getLogger("betimes")
+
+
+def main(role: str, lifeline: socket.socket) -> int:
+    # Ctrl-C reaches the whole process group, and the supervisor decides what it means.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    lifeline.set_inheritable(False)
+    with lifeline.makefile("rb") as lines:
+        settings = msgspec.json.decode(lines.readline(), type=Settings)
+    threading.Thread(target=_follow_parent, args=(lifeline, settings.grace), daemon=True).start()
+    _prepare_process()
+
+    def tell(report: Report) -> None:
+        with suppress(OSError):
+            lifeline.sendall(msgspec.json.encode(report) + b"\n")
+
+    try:
+        app = load_app(settings.app, settings.db)
+        start_logging(settings.log_level)
+        store = app.client.store
+        # Both children do this, so that neither can start on an earlier server's list.
+        if "http" in settings.roles:
+            publish_rules(store, settings.allow_hosts)
+        announce_tasks(store, {name: task.target for name, task in app.tasks.items()})
+
+        def ready() -> None:
+            # What start-up made is here to stay, and a collection that walks it makes timers late.
+            gc.freeze()
+            tell(Report(store.location, sorted(app.tasks)))
+
+        (_serve_http if role == "http" else _work)(app, settings, ready)
+    except (StartError, StoreError) as error:
+        tell(Report(error=str(error)))
+        return 1
+    return 0
+
+
+# Each role imports its own libraries, which keeps the other process small and quick to start.
+def _serve_http(app: App, settings: Settings, ready: Callable[[], None]) -> None:
+    from betimes.server import Server
+    from betimes.service.listener import listen
+
+    intake = http_intake(app, settings.allow_hosts, settings.forward)
+    listen(Server(app, intake, settings.token), settings.host, settings.port, ready)
+
+
+def _work(app: App, settings: Settings, ready: Callable[[], None]) -> None:
+    from betimes.worker import Worker
+
+    worker = Worker(app, lease=settings.lease, prints=settings.forward == "-")
+    signal.signal(signal.SIGTERM, lambda *_: worker.stop(settings.grace))
+    ready()
+    worker.run()
+
+
+def _prepare_process() -> None:
+    # A thread that computes keeps the GIL for this long each time that a timer needs it.
+    sys.setswitchinterval(0.001)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in (65_536, 10_240, hard):
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+            break
+
+
+def _follow_parent(lifeline: socket.socket, grace: float) -> None:
+    """Stop when the supervisor is gone, however it went."""
+    with suppress(OSError):
+        lifeline.recv(1)
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(grace + 2)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    status = 1
+    try:
+        status = main(sys.argv[1], socket.socket(fileno=int(sys.argv[2])))
+    except BaseException:
+        log.exception("the %s process failed", sys.argv[1])
+    finally:
+        # An ordinary exit would wait for any thread that a handler has left running, while its
+        # job already belongs to another worker. The app's exit hooks still get their turn.
+        atexit._run_exitfuncs()
+        with suppress(OSError, ValueError):
+            sys.stdout.flush()
+        os._exit(status)

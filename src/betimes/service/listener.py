@@ -1,0 +1,58 @@
+"""The HTTP server that runs an ASGI application."""
+
+import asyncio
+import signal
+import socket
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import uvloop
+from granian.constants import HTTPModes, Interfaces
+from granian.log import LogLevels
+from granian.server.embed import Server
+from starlette.types import ASGIApp
+
+from betimes.service.settings import StartError
+
+# Granian counts idle connections against this, and accepts no more once it is reached.
+MAX_CONNECTIONS = 16_384
+
+
+def listen(application: ASGIApp, host: str, port: int, ready: Callable[[], None]) -> None:
+    """Serve until SIGTERM, then answer the requests that are under way and return."""
+    uvloop.run(_serve(application, host, port, ready))
+
+
+async def _serve(application: ASGIApp, host: str, port: int, ready: Callable[[], None]) -> None:
+    loop = asyncio.get_running_loop()
+    # While the store is locked each control holds a thread, and reads must still find one.
+    loop.set_default_executor(ThreadPoolExecutor(256, "betimes-http"))
+    server = Server(
+        application,
+        address=host,
+        port=port,
+        interface=Interfaces.ASGINL,
+        http=HTTPModes.http1,
+        websockets=False,
+        backlog=4096,
+        backpressure=MAX_CONNECTIONS,
+        log_level=LogLevels.error,
+        # Granian's own handlers would write to standard output, which `--forward -` needs.
+        log_dictconfig={"loggers": {}},
+    )
+    loop.add_signal_handler(signal.SIGTERM, server.stop)
+    serving = asyncio.ensure_future(server.serve())
+    while not serving.done() and not await asyncio.to_thread(_is_listening, host, port):
+        await asyncio.sleep(0.005)
+    if serving.done() and (error := serving.exception()):
+        raise StartError(f"cannot listen on port {port} of {host}: {error}")
+    ready()
+    await serving
+
+
+def _is_listening(host: str, port: int) -> bool:
+    own = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    with suppress(OSError), socket.create_connection((own, port), timeout=1):
+        return True
+    return False

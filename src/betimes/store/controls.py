@@ -1,0 +1,81 @@
+"""The controls, as pure functions that a store applies to a locked record."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from betimes.errors import InvalidJob, TooLate, WrongState
+from betimes.job import State
+from betimes.store.records import Record
+from betimes.times import MAX_DELAY
+
+Control = Callable[[Record, int], Record | None]
+"""From a record and the time to the changed record, or None to delete it."""
+
+_WAITING: tuple[State, ...] = ("scheduled", "paused")
+
+
+def cancel(record: Record, now: int) -> Record:
+    _require("cancel", record, now, _WAITING)
+    return replace(
+        record, state="cancelled", holds_key=False, frozen=record.remaining(now), finished_at=now
+    )
+
+
+def pause(record: Record, now: int) -> Record:
+    _require("pause", record, now, ("scheduled",))
+    return replace(record, state="paused", frozen=record.remaining(now))
+
+
+def resume(record: Record, now: int) -> Record:
+    _require("resume", record, now, ("paused",))
+    run_at = now + record.remaining(now)
+    due_at = record.due_at if record.attempt else run_at
+    return replace(record, state="scheduled", frozen=None, run_at=run_at, due_at=due_at)
+
+
+def retry(record: Record, now: int) -> Record:
+    _require("retry", record, now, ("failed",))
+    return replace(
+        record, state="scheduled", run_at=now, attempt=0, started_at=None, finished_at=None
+    )
+
+
+def delete(record: Record, now: int) -> None:
+    if record.state == "running":
+        raise TooLate(f"too late to delete job {record.id}: it is running", record.job(now))
+
+
+def move(due_at: int, asked_at: int) -> Control:
+    def control(record: Record, now: int) -> Record:
+        _require("reschedule", record, now, _WAITING)
+        if record.state == "paused":
+            return replace(record, frozen=max(due_at - asked_at, 0))
+        return replace(record, due_at=due_at, run_at=due_at)
+
+    return control
+
+
+def shift(by: int) -> Control:
+    def control(record: Record, now: int) -> Record:
+        _require("reschedule", record, now, _WAITING)
+        if record.remaining(now) + by > MAX_DELAY:
+            raise InvalidJob(f"shift would put job {record.id} over 100 years from now")
+        if record.state == "paused":
+            return replace(record, frozen=max(record.remaining(now) + by, 0))
+        # Speeding up an overdue job must not cost it its place in the queue.
+        due_at = max(record.run_at + by, min(record.run_at, now))
+        return replace(record, due_at=due_at, run_at=due_at)
+
+    return control
+
+
+def _require(verb: str, record: Record, now: int, states: tuple[State, ...]) -> None:
+    if record.state in states:
+        return
+    if "scheduled" in states and record.state in ("running", "done", "failed"):
+        raise TooLate(f"too late to {verb} job {record.id}: it is {record.state}", record.job(now))
+    raise WrongState(
+        f"cannot {verb} job {record.id}: it is {record.state}, not {' or '.join(states)}",
+        record.job(now),
+    )

@@ -1,0 +1,59 @@
+"""What a group of enqueues does to the keys that it names."""
+
+from collections.abc import Sequence
+
+from betimes.errors import BetimesError, InvalidJob, KeyHeld
+from betimes.store import controls
+from betimes.store.records import Accepted, NewJob, Record
+
+
+class Admission:
+    """Works out, in memory, the rows that a group of requests adds and cancels.
+
+    `known` maps each key in the group to the job that it refers to. The store must keep those
+    keys from changing until it has written `added` and then `replaced`.
+    """
+
+    def __init__(self, known: dict[str, Record], first_id: int, now: int) -> None:
+        self.added: list[Record] = []
+        self.replaced: list[Record] = []
+        self._known = known
+        self._first_id = first_id
+        self._now = now
+
+    def admit(self, request: Sequence[NewJob]) -> list[Accepted] | BetimesError:
+        """Take all of a request or none of it. A refusal leaves the other requests as they are."""
+        first_id = next_id = self._first_id + len(self.added)
+        keys: dict[str, Record] = {}
+        replaced = []
+        answers = []
+        for job in request:
+            other = None if job.key is None else keys.get(job.key) or self._known.get(job.key)
+            if other is not None and (other.holds_key or job.if_exists == "once"):
+                if job.if_exists == "error":
+                    return self._refusal(other, is_own=other.id >= first_id)
+                if job.if_exists != "replace":
+                    answers.append(Accepted(other, False))
+                    continue
+                replaced.append(controls.cancel(other, self._now))
+            record = job.record(next_id)
+            next_id += 1
+            answers.append(Accepted(record, True))
+            if job.key is not None:
+                keys[job.key] = record
+        self._known.update(keys)
+        self.added += [answer.record for answer in answers if answer.created]
+        if replaced:
+            self.replaced += replaced
+            latest = {record.id: record for record in replaced}
+            answers = [Accepted(latest.get(a.record.id, a.record), a.created) for a in answers]
+        return answers
+
+    def _refusal(self, holder: Record, is_own: bool) -> BetimesError:
+        if is_own:
+            return InvalidJob(f"key {holder.key!r} is given to two of these jobs")
+        return KeyHeld(
+            f"key {holder.key!r} is held by job {holder.id}; reschedule or cancel that job, or "
+            "set if_exists to keep or replace",
+            holder.job(self._now),
+        )

@@ -1,0 +1,96 @@
+"""What a store must do. `tests/store/test_conformance.py` holds every store to it."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from betimes.clock import Clock
+from betimes.errors import BetimesError
+from betimes.job import Ref
+from betimes.store.controls import Control
+from betimes.store.records import Accepted, Claim, Filter, NewJob, Outcome, Peer, Record, Want
+
+
+class Store(Protocol):
+    """Each operation is one transaction, safe from any thread, and may raise `StoreError`.
+
+    Those marked *synced* return only when their commit is on disk. Losing any of the others to a
+    power cut means at worst that a job runs again.
+    """
+
+    clock: Clock
+    location: str
+    """Where the store is, in a form that is safe to show."""
+
+    # For callers
+
+    def add(self, requests: Sequence[Sequence[NewJob]]) -> list[list[Accepted] | BetimesError]:
+        """Store each request whole, or give its refusal in its place. *Synced.*"""
+
+    def get(self, ref: Ref) -> Record | None: ...
+
+    def page(self, where: Filter, before: int, limit: int) -> tuple[list[Record], bool]:
+        """Matching jobs with ids below `before`, newest first, and whether there are more.
+
+        A page of large jobs is cut short of `limit`.
+        """
+
+    def count(self, where: Filter) -> int: ...
+
+    def change(self, ref: Ref, control: Control) -> Record | None:
+        """Apply a control, and return the job as changed, or as it was if deleted. *Synced.*"""
+
+    # For workers
+
+    def heads(self, until: int) -> dict[str, int]:
+        """For each queue that may have a job due by `until`, a time no later than its first."""
+
+    def claim(self, worker: int, wants: Sequence[Want], until: int) -> list[list[Claim]]:
+        """For each want, take due jobs by priority, time and id, and then those due by `until`.
+
+        A worker that is not registered gets nothing.
+        """
+
+    def settle(self, outcomes: Sequence[Outcome]) -> int:
+        """Record the outcomes whose claims still stand, and return how many did."""
+
+    def join(self, lease: int, serves: Sequence[str], wake: Callable[[], None]) -> int:
+        """Register a worker, and return its id, which is never reused.
+
+        Until it leaves, `wake` is called from another thread when a job may be due sooner than
+        `heads` said. That is a hint: it may be spurious, or missing.
+        """
+
+    def beat(self, worker: int) -> list[Peer]:
+        """Count a heartbeat, and return all workers. An evicted one is not among them."""
+
+    def peers(self) -> list[Peer]: ...
+
+    def evict(self, peer: Peer) -> int | None:
+        """Remove a lost worker, put its jobs back with no attempt spent, and count them.
+
+        Does nothing, and returns None, if it has beaten since `peer` was read.
+        """
+
+    def leave(self, worker: int) -> int:
+        """Remove a worker that joined through this object. Put back and count its jobs."""
+
+    def prune(self, limit: int) -> int:
+        """Delete up to `limit` done and cancelled jobs that are past their `retain`."""
+
+    # For operators
+
+    def exists(self) -> bool:
+        """Whether the store has been made. Every other operation makes it if need be."""
+
+    def settings(self) -> dict[str, str]:
+        """The store's named values. `store_id` is always among them."""
+
+    def update_setting(self, name: str, update: Callable[[str | None], str]) -> str:
+        """Replace a value by a function of it, and return the new one. *Synced.*"""
+
+    def backup(self, destination: Path) -> None:
+        """Write a consistent copy to a new file while others go on using the store. *Synced.*"""
+
+    def close(self) -> None:
+        """Close the connections. They open again on the next operation."""

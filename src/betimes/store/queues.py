@@ -1,0 +1,35 @@
+"""Queue names. A job's queue says how it is delivered, and is fixed when the job is accepted."""
+
+from collections.abc import Container
+
+from betimes.store.protocol import Store
+
+TASK = "task:"
+"""Followed by the name of a Python task."""
+
+URL = "url:"
+"""Followed by the origin of a URL that a caller chose."""
+
+FORWARD = "forward:"
+"""Followed by the origin of a URL that the operator chose, with `--forward`."""
+
+PRINT = "print:"
+"""The one queue of `--forward -`."""
+
+
+def is_served(queue: str, served: Container[str]) -> bool:
+    """Whether a queue is among `served`, where a bare prefix stands for all queues of its kind."""
+    return queue in served or queue[: queue.index(":") + 1] in served
+
+
+def unserved(store: Store, until: int) -> list[str]:
+    """The queues that have a job due by `until`, and no live worker that can run it."""
+    served = {queue for peer in store.peers() if not peer.exited for queue in peer.serves}
+    return [queue for queue in store.heads(until) if not is_served(queue, served)]
+
+
+def describe(queue: str) -> str:
+    name = queue.partition(":")[2]
+    if queue.startswith(TASK):
+        return f"task {name}"
+    return "--forward -" if queue == PRINT else f"webhooks to {name}"

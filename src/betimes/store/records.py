@@ -1,0 +1,166 @@
+"""What passes in and out of a store. Times and durations are integer microseconds."""
+
+import re
+from typing import Literal
+
+import msgspec
+
+from betimes.clock import SECOND
+from betimes.job import IfExists, Job, State
+from betimes.times import to_datetime
+
+_CREDENTIALS = re.compile(r"(?<=://)[^/?#]*@")
+_decode = msgspec.json.Decoder().decode
+
+
+def masked(url: str) -> str:
+    """A URL as it may be shown: without its user name and password."""
+    return _CREDENTIALS.sub("***@", url, count=1)
+
+
+class Record(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """A stored job."""
+
+    id: int
+    queue: str
+    task: str
+    url: str | None
+    key: str | None
+    holds_key: bool
+    priority: int
+    state: State
+    due_at: int
+    run_at: int
+    """When the next attempt may start. It differs from `due_at` between retries."""
+    attempts: int
+    retain: int
+    created_at: int
+    payload: str
+    attempt: int = 0
+    frozen: int | None = None
+    """The time that was left when the job was paused or cancelled."""
+    started_at: int | None = None
+    finished_at: int | None = None
+    result: str | None = None
+    error: str | None = None
+
+    def remaining(self, now: int) -> int:
+        return max(self.run_at - now, 0) if self.state == "scheduled" else self.frozen or 0
+
+    def job(self, now: int) -> Job:
+        return Job(
+            self.id,
+            self.task,
+            self.url and masked(self.url),
+            self.key,
+            None,
+            self.priority,
+            self.state,
+            _decode(self.payload),
+            to_datetime(self.due_at),
+            self.remaining(now) / SECOND,
+            self.attempt,
+            self.attempts,
+            to_datetime(self.created_at),
+            None if self.started_at is None else to_datetime(self.started_at),
+            None if self.finished_at is None else to_datetime(self.finished_at),
+            None if self.result is None else _decode(self.result),
+            self.error,
+        )
+
+
+class NewJob(msgspec.Struct, frozen=True, gc=False):
+    """A checked job that has no id yet."""
+
+    queue: str
+    task: str
+    url: str | None
+    key: str | None
+    if_exists: IfExists
+    priority: int
+    due_at: int
+    attempts: int
+    retain: int
+    created_at: int
+    payload: str
+
+    def record(self, id: int) -> Record:
+        return Record(
+            id,
+            self.queue,
+            self.task,
+            self.url,
+            self.key,
+            self.key is not None,
+            self.priority,
+            "scheduled",
+            self.due_at,
+            self.due_at,
+            self.attempts,
+            self.retain,
+            self.created_at,
+            self.payload,
+        )
+
+
+class Accepted(msgspec.Struct, frozen=True, gc=False):
+    """The answer to one NewJob: its own record, or the one that `keep` or `once` found."""
+
+    record: Record
+    created: bool
+
+
+class Filter(msgspec.Struct, frozen=True):
+    key: str | None = None
+    key_prefix: str | None = None
+    task: str | None = None
+    state: State | None = None
+
+
+class Want(msgspec.Struct, frozen=True):
+    """A request for up to `limit` due jobs, topped up to `ahead` with jobs that soon will be."""
+
+    queue: str
+    limit: int
+    ahead: int
+
+
+class Claim(msgspec.Struct, array_like=True, gc=False):
+    """One worker's right to run one attempt. `number` is new each time the job is claimed."""
+
+    id: int
+    number: int
+    worker: int
+    task: str
+    url: str | None
+    key: str | None
+    held_key: int
+    due_at: int
+    run_at: int
+    ready_at: int
+    """When it could first start: the later of `run_at` and the time of the claim."""
+    attempt: int
+    attempts: int
+    payload: str
+
+
+class Outcome(msgspec.Struct, frozen=True, gc=False):
+    """How a claim ended. An unstarted one is handed back as it was, with no attempt spent."""
+
+    claim: Claim
+    kind: Literal["done", "failed", "retry", "unstarted"]
+    started_at: int = 0
+    finished_at: int = 0
+    result: str | None = None
+    error: str | None = None
+    retry_at: int = 0
+
+
+class Peer(msgspec.Struct, frozen=True):
+    """A registered worker. `exited` is true only where the store knows that its process is gone."""
+
+    id: int
+    beats: int
+    lease: int
+    serves: list[str]
+    exited: bool

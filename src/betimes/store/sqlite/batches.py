@@ -1,0 +1,27 @@
+"""Many rows in few statements.
+
+The sqlite3 module gives up the GIL for each row that it steps. Beside a busy thread that costs
+milliseconds a row, so rows go in as one VALUES list and come out as one JSON array.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import chain
+from sqlite3 import Connection
+
+
+def execute_rows(db: Connection, sql: str, rows: Sequence[Sequence[object]]) -> int:
+    """Run `sql` with rows in place of `{rows}`, and return how many rows it changed."""
+    changed = start = 0
+    while left := len(rows) - start:
+        # Few distinct sizes, so that the statements stay compiled.
+        size = 256 if left >= 256 else min(left, 48)
+        values = list(chain.from_iterable(rows[start : start + size]))
+        changed += db.execute(_expand(sql, size, len(rows[0])), values).rowcount
+        start += size
+    return changed
+
+
+@lru_cache(maxsize=256)
+def _expand(sql: str, count: int, width: int) -> str:
+    return sql.format(rows=",".join([f"({','.join('?' * width)})"] * count))

@@ -1,0 +1,150 @@
+"""The SQL for workers: taking jobs, recording how they ended, and putting them back."""
+
+from collections.abc import Sequence
+from sqlite3 import Connection
+
+import msgspec
+
+from betimes.store.records import Claim, Outcome, Want
+from betimes.store.sqlite import heads
+from betimes.store.sqlite.batches import execute_rows
+
+SMALL_PAYLOAD = 4096
+LARGE_PAYLOAD_BYTES = 8 << 20
+
+_CLAIMS = msgspec.json.Decoder(list[Claim])
+
+_SELECT = f"""
+SELECT json_group_array(json_array(
+    id, claims + 1, :worker, task, url, key, holds_key, due_at, run_at, max(run_at, :now),
+    attempt + 1, attempts, small
+)) FROM (
+    SELECT id, claims, task, url, key, holds_key, due_at, run_at, attempt, attempts,
+        iif(size <= {SMALL_PAYLOAD}, payload, '') AS small
+    FROM betimes_jobs INDEXED BY betimes_jobs_due
+    WHERE state = 'scheduled' AND queue = :queue AND priority IN {heads.PRIORITIES}
+        AND run_at > :after AND run_at <= :until
+    ORDER BY priority DESC, run_at, id LIMIT :limit
+)
+"""
+
+_TAKE = """
+UPDATE betimes_jobs
+SET state = 'running', worker = :worker, claims = claims + 1, attempt = attempt + 1, holds_key = 0,
+    started_at = max(:now, run_at)
+WHERE id IN (SELECT value FROM json_each(:ids))
+"""
+
+# The fence: an outcome counts only while the claim that it presents is the job's present one.
+_PRESENTED = "FROM (VALUES {rows}) WHERE id = column1 AND claims = column2 AND +worker IS NOT NULL"
+
+_DONE = f"""
+UPDATE betimes_jobs
+SET state = 'done', worker = NULL, started_at = column3, finished_at = column4,
+    result = nullif(column5, ''), error = NULL
+{_PRESENTED}
+"""
+
+_FAILED = f"""
+UPDATE betimes_jobs
+SET state = 'failed', worker = NULL, started_at = column3, finished_at = column4, error = column5
+{_PRESENTED}
+"""
+
+_RETRY = f"""
+UPDATE betimes_jobs
+SET state = 'scheduled', worker = NULL, started_at = column3, run_at = column4, error = column5
+{_PRESENTED}
+"""
+
+_UNSPENT = """
+state = 'scheduled', worker = NULL, attempt = attempt - 1,
+started_at = iif(attempt = 1, NULL, started_at)
+"""
+
+# A job that never started gets its key back, unless a newer job has used the key meanwhile.
+_UNSTARTED = f"""
+UPDATE betimes_jobs
+SET {_UNSPENT}, holds_key = column3 AND NOT EXISTS (
+    SELECT 1 FROM betimes_jobs AS newer
+    WHERE newer.key = betimes_jobs.key AND (newer.finished_at IS NULL) IN (0, 1)
+        AND newer.id > betimes_jobs.id
+)
+{_PRESENTED}
+"""
+
+_SCHEDULED = """
+SELECT queue, min(run_at) FROM betimes_jobs NOT INDEXED
+WHERE id IN (SELECT value FROM json_each(?)) AND state = 'scheduled' GROUP BY queue
+"""
+
+
+def take(db: Connection, worker: int, want: Want, now: int, until: int) -> list[Claim]:
+    def select(after: int, until: int, limit: int) -> list[Claim]:
+        if limit <= 0:
+            return []
+        values = {"queue": want.queue, "after": after, "until": until, "limit": limit}
+        [(rows,)] = db.execute(_SELECT, values | {"worker": worker, "now": now})
+        return _CLAIMS.decode(rows)
+
+    claims = select(-1, now, want.limit)
+    claims += select(now, until, min(want.limit, want.ahead) - len(claims))
+    _load_large_payloads(db, claims)
+    if claims:
+        db.execute(_TAKE, {"worker": worker, "now": now, "ids": _ids(claims)})
+    heads.refresh(db, want.queue)
+    return claims
+
+
+def _load_large_payloads(db: Connection, claims: list[Claim]) -> None:
+    """Fetch what the batch left out, and cut the batch short once it holds enough."""
+    size = 0
+    for position, claim in enumerate(claims):
+        if not claim.payload:
+            if size >= LARGE_PAYLOAD_BYTES:
+                del claims[position:]
+                return
+            [(claim.payload,)] = db.execute(
+                "SELECT payload FROM betimes_jobs WHERE id = ?", (claim.id,)
+            )
+            size += len(claim.payload)
+
+
+def settle(db: Connection, outcomes: Sequence[Outcome]) -> tuple[int, int | None]:
+    """Return how many outcomes stood, and the result of lowering the heads."""
+    rows: dict[str, list[tuple[object, ...]]] = {_DONE: [], _FAILED: [], _RETRY: [], _UNSTARTED: []}
+    done, failed, retry, unstarted = rows.values()
+    waiting = []
+    for end in outcomes:
+        claim = end.claim
+        if end.kind == "done":
+            done.append((claim.id, claim.number, end.started_at, end.finished_at, end.result or ""))
+        elif end.kind == "failed":
+            failed.append((claim.id, claim.number, end.started_at, end.finished_at, end.error))
+        elif end.kind == "retry":
+            retry.append((claim.id, claim.number, end.started_at, end.retry_at, end.error))
+            waiting.append(claim)
+        else:
+            unstarted.append((claim.id, claim.number, claim.held_key))
+            waiting.append(claim)
+    stood = sum(execute_rows(db, sql, batch) for sql, batch in rows.items())
+    return stood, heads.lower(db, db.execute(_SCHEDULED, (_ids(waiting),))) if waiting else None
+
+
+def put_back(db: Connection, worker: int, *, interrupted: bool) -> tuple[int, int | None]:
+    """Free all of a worker's jobs. Return how many, and the result of lowering the heads."""
+    soonest = heads.lower(
+        db,
+        db.execute(
+            "SELECT queue, min(run_at) FROM betimes_jobs WHERE worker = ? GROUP BY queue", (worker,)
+        ),
+    )
+    freed = db.execute(
+        f"UPDATE betimes_jobs SET {_UNSPENT}, interruptions = interruptions + ? WHERE worker = ?",
+        (interrupted, worker),
+    )
+    return freed.rowcount, soonest
+
+
+def _ids(claims: Sequence[Claim]) -> str:
+    return msgspec.json.encode([claim.id for claim in claims]).decode()

@@ -1,0 +1,50 @@
+"""The table of each queue's first due time. Whatever schedules a job must `lower` it."""
+
+from collections.abc import Iterable
+from sqlite3 import Connection
+
+import msgspec
+
+from betimes.store.sqlite.batches import execute_rows
+
+# Naming every level makes SQLite seek once per level, and never scan a level's future jobs.
+PRIORITIES = "(9, 8, 7, 6, 5, 4, 3, 2, 1, 0)"
+
+_LOWER = """
+INSERT INTO betimes_heads VALUES {rows}
+ON CONFLICT (queue) DO UPDATE SET run_at = excluded.run_at WHERE excluded.run_at < run_at
+"""
+
+_FIRST = f"""
+SELECT min((
+    SELECT min(run_at) FROM betimes_jobs INDEXED BY betimes_jobs_due
+    WHERE state = 'scheduled' AND queue = ? AND priority = level.value
+)) FROM json_each('[{PRIORITIES[1:-1]}]') AS level
+"""
+
+_HEADS = msgspec.json.Decoder(dict[str, int])
+
+
+def lower(db: Connection, scheduled: Iterable[tuple[str, int]]) -> int | None:
+    """Note jobs as (queue, run_at). If a head moved, return the earliest of their times."""
+    firsts: dict[str, int] = {}
+    for queue, run_at in scheduled:
+        if run_at <= firsts.get(queue, run_at):
+            firsts[queue] = run_at
+    return min(firsts.values()) if execute_rows(db, _LOWER, list(firsts.items())) else None
+
+
+def refresh(db: Connection, queue: str) -> None:
+    """Make a queue's head exact, after jobs have left the queue."""
+    [(run_at,)] = db.execute(_FIRST, (queue,))
+    if run_at is None:
+        db.execute("DELETE FROM betimes_heads WHERE queue = ?", (queue,))
+    else:
+        db.execute("UPDATE betimes_heads SET run_at = ? WHERE queue = ?", (run_at, queue))
+
+
+def due_by(db: Connection, until: int) -> dict[str, int]:
+    [(heads,)] = db.execute(
+        "SELECT json_group_object(queue, run_at) FROM betimes_heads WHERE run_at <= ?", (until,)
+    )
+    return _HEADS.decode(heads)

@@ -1,0 +1,168 @@
+"""The SQL for callers: adding, finding, changing and pruning jobs."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from sqlite3 import Connection
+
+import msgspec
+
+from betimes.job import Ref
+from betimes.store.records import Filter, Record
+from betimes.store.sqlite.batches import execute_rows
+
+PAGE_BYTES = 8 << 20
+
+_COLUMNS = ", ".join(f"job.{name}" for name in Record.__struct_fields__)
+_AS_JSON = f"json_array({_COLUMNS})"
+_RECORD = msgspec.json.Decoder(Record, strict=False)
+
+# A key's holder is always its newest job, so "newest unfinished, else newest" finds it too.
+_ID_OF_KEY = """coalesce(
+    (SELECT max(id) FROM betimes_jobs WHERE key = {key} AND (finished_at IS NULL) = 1),
+    (SELECT max(id) FROM betimes_jobs WHERE key = {key} AND (finished_at IS NULL) = 0)
+)"""
+
+_BY_ID = f"SELECT {_AS_JSON} FROM betimes_jobs AS job WHERE id = ?1"
+_BY_KEY = f"SELECT {_AS_JSON} FROM betimes_jobs AS job WHERE id = {_ID_OF_KEY.format(key='?1')}"
+_BY_KEYS = f"""
+SELECT group_concat({_AS_JSON}, char(10))
+FROM json_each(?) AS wanted CROSS JOIN betimes_jobs AS job
+WHERE job.id = {_ID_OF_KEY.format(key="wanted.value")}
+"""
+
+_INSERT = """
+INSERT INTO betimes_jobs (
+    id, queue, task, url, key, holds_key, priority, due_at, run_at, attempts, retain, created_at,
+    size, payload
+)
+SELECT column1, column2, column3, nullif(column4, ''), nullif(column5, ''), column5 != '', column6,
+    column7, column7, column8, column9, column10, length(CAST(column11 AS BLOB)), column11
+FROM (VALUES {rows})
+"""
+
+_UPDATE = """
+UPDATE betimes_jobs
+SET state = column2, holds_key = column3, due_at = column4, run_at = column5, frozen = column6,
+    attempt = column7, started_at = column8, finished_at = column9
+FROM (VALUES {rows}) WHERE id = column1
+"""
+
+_PRUNE = """
+DELETE FROM betimes_jobs WHERE id IN (
+    SELECT id FROM betimes_jobs INDEXED BY betimes_jobs_expiry
+    WHERE (state = 'done' OR state = 'cancelled') AND finished_at + retain <= ? LIMIT ?
+)
+"""
+
+
+def next_id(db: Connection) -> int:
+    [(last,)] = db.execute("SELECT max(seq) FROM sqlite_sequence WHERE name = 'betimes_jobs'")
+    return int(last or 0) + 1
+
+
+def get(db: Connection, ref: Ref) -> Record | None:
+    rows = db.execute(_BY_KEY if isinstance(ref, str) else _BY_ID, (ref,)).fetchall()
+    return _RECORD.decode(rows[0][0]) if rows else None
+
+
+def by_keys(db: Connection, keys: Sequence[str]) -> dict[str, Record]:
+    found: dict[str, Record] = {}
+    # In slices, so that the largest payloads still fit one SQLite string.
+    for start in range(0, len(keys), 256):
+        [(lines,)] = db.execute(
+            _BY_KEYS, (msgspec.json.encode(keys[start : start + 256]).decode(),)
+        )
+        found |= {record.key or "": record for record in _RECORD.decode_lines(lines or "")}
+    return found
+
+
+def insert(db: Connection, records: Sequence[Record]) -> None:
+    # The sqlite3 module binds "" several times faster than None.
+    rows = [
+        (
+            job.id,
+            job.queue,
+            job.task,
+            job.url or "",
+            job.key or "",
+            job.priority,
+            job.due_at,
+            job.attempts,
+            job.retain,
+            job.created_at,
+            job.payload,
+        )
+        for job in records
+    ]
+    execute_rows(db, _INSERT, rows)
+
+
+def update(db: Connection, records: Sequence[Record]) -> None:
+    """Write the fields that a control can change."""
+    rows = [
+        (
+            job.id,
+            job.state,
+            job.holds_key,
+            job.due_at,
+            job.run_at,
+            job.frozen,
+            job.attempt,
+            job.started_at,
+            job.finished_at,
+        )
+        for job in records
+    ]
+    execute_rows(db, _UPDATE, rows)
+
+
+def delete(db: Connection, id: int) -> None:
+    db.execute("DELETE FROM betimes_jobs WHERE id = ?", (id,))
+
+
+def prune(db: Connection, now: int, limit: int) -> int:
+    return db.execute(_PRUNE, (now, limit)).rowcount
+
+
+def page(db: Connection, where: Filter, before: int, limit: int) -> tuple[list[Record], bool]:
+    # Choosing the ids first keeps payloads out of any sort.
+    sql = f"""
+    SELECT {_AS_JSON} FROM betimes_jobs AS job WHERE id IN (
+        SELECT id FROM betimes_jobs WHERE {_condition(where)} AND id < :before
+        ORDER BY id DESC LIMIT :limit + 1
+    ) ORDER BY id DESC
+    """
+    values = msgspec.structs.asdict(where) | {"before": before, "limit": limit}
+    records: list[Record] = []
+    size = 0
+    with closing(db.execute(sql, values)) as rows:
+        for (row,) in rows:
+            if len(records) == limit or size > PAGE_BYTES:
+                return records, True
+            records.append(_RECORD.decode(row))
+            size += len(row)
+    return records, False
+
+
+def count(db: Connection, where: Filter) -> int:
+    [(total,)] = db.execute(
+        f"SELECT count(*) FROM betimes_jobs WHERE {_condition(where)}",
+        msgspec.structs.asdict(where),
+    )
+    return int(total)
+
+
+def _condition(where: Filter) -> str:
+    terms = ["1"]
+    if where.key is not None:
+        terms.append("key = :key")
+    if where.key_prefix is not None:
+        # No UTF-8 text holds the byte FF, so this range is exactly the keys with the prefix.
+        terms.append("key >= :key_prefix AND key < :key_prefix || x'ff'")
+    if where.task is not None:
+        terms.append("task = :task")
+    if where.state == "running":
+        terms.append("worker > 0")
+    elif where.state is not None:
+        terms.append("state = :state")
+    return " AND ".join(terms)

@@ -1,0 +1,65 @@
+-- Names carry a prefix, so that a store can share a file with an application's own tables.
+-- Times are microseconds since 1970 in UTC, and durations are microseconds.
+
+CREATE TABLE betimes_jobs (
+    id            INTEGER PRIMARY KEY AUTOINCREMENT,
+    queue         TEXT NOT NULL,
+    task          TEXT NOT NULL,
+    key           TEXT,
+    holds_key     INTEGER NOT NULL,
+    priority      INTEGER NOT NULL,
+    state         TEXT NOT NULL DEFAULT 'scheduled',
+    due_at        INTEGER NOT NULL,
+    run_at        INTEGER NOT NULL,
+    frozen        INTEGER,
+    attempt       INTEGER NOT NULL DEFAULT 0,
+    attempts      INTEGER NOT NULL,
+    claims        INTEGER NOT NULL DEFAULT 0,
+    interruptions INTEGER NOT NULL DEFAULT 0,
+    worker        INTEGER,
+    retain        INTEGER NOT NULL,
+    created_at    INTEGER NOT NULL,
+    started_at    INTEGER,
+    finished_at   INTEGER,
+    size          INTEGER NOT NULL,
+    -- Long values come last, so that reading the columns above never follows overflow pages.
+    url           TEXT,
+    payload       TEXT NOT NULL,
+    error         TEXT,
+    result        TEXT
+);
+
+CREATE INDEX betimes_jobs_due ON betimes_jobs (queue, priority DESC, run_at)
+    WHERE state = 'scheduled';
+
+CREATE INDEX betimes_jobs_claimed ON betimes_jobs (worker)
+    WHERE worker IS NOT NULL;
+
+CREATE INDEX betimes_jobs_key ON betimes_jobs (key, finished_at IS NULL)
+    WHERE key IS NOT NULL;
+
+CREATE INDEX betimes_jobs_expiry ON betimes_jobs (finished_at + retain)
+    WHERE state = 'done' OR state = 'cancelled';
+
+-- Every queue with a scheduled job has a row here, whose time is no later than that job's.
+-- Workers read this table to learn what is due, however many queues there are.
+CREATE TABLE betimes_heads (
+    queue  TEXT PRIMARY KEY,
+    run_at INTEGER NOT NULL
+) WITHOUT ROWID;
+
+CREATE INDEX betimes_heads_due ON betimes_heads (run_at);
+
+CREATE TABLE betimes_workers (
+    id     INTEGER PRIMARY KEY AUTOINCREMENT,
+    beats  INTEGER NOT NULL DEFAULT 0,
+    lease  INTEGER NOT NULL,
+    serves TEXT NOT NULL
+);
+
+CREATE TABLE betimes_settings (
+    name  TEXT PRIMARY KEY,
+    value TEXT NOT NULL
+) WITHOUT ROWID;
+
+INSERT INTO betimes_settings VALUES ('store_id', lower(hex(randomblob(8))));

@@ -1,0 +1,1 @@
+"""Jobs that are delivered as signed HTTP requests, following Standard Webhooks."""

@@ -1,0 +1,67 @@
+"""The store's signing secret, its rotation, and Standard Webhooks signatures."""
+
+import base64
+import hmac
+import secrets
+
+import msgspec
+
+from betimes.clock import SECOND
+from betimes.store import Store
+
+_SETTING = "secrets"
+_PREFIX = "whsec_"
+
+
+class Secret(msgspec.Struct, frozen=True):
+    value: str
+    expires_at: int | None = None
+
+
+_SECRETS = msgspec.json.Decoder(list[Secret])
+
+
+def stored_secrets(store: Store) -> list[Secret]:
+    """The current secret, which is made on first use, and then any that it is replacing."""
+    text = store.settings().get(_SETTING)
+    if text is None:
+        text = store.update_setting(_SETTING, lambda old: old or _with_new_secret([]))
+    return _SECRETS.decode(text)
+
+
+def rotate(store: Store, overlap: int) -> Secret:
+    """Make a new secret. Older ones go on signing beside it, for at most `overlap`."""
+    now = store.clock.now()
+
+    def update(old: str | None) -> str:
+        retiring = [
+            Secret(secret.value, min(secret.expires_at or now + overlap, now + overlap))
+            for secret in _SECRETS.decode(old or "[]")
+        ]
+        return _with_new_secret([secret for secret in retiring if _is_live(secret, now)])
+
+    return _SECRETS.decode(store.update_setting(_SETTING, update))[0]
+
+
+def signed_headers(keys: list[Secret], message_id: str, now: int, body: bytes) -> dict[str, str]:
+    timestamp = str(now // SECOND)
+    content = f"{message_id}.{timestamp}.".encode() + body
+    digests = (
+        hmac.digest(base64.b64decode(secret.value.removeprefix(_PREFIX)), content, "sha256")
+        for secret in keys
+        if _is_live(secret, now)
+    )
+    return {
+        "webhook-id": message_id,
+        "webhook-timestamp": timestamp,
+        "webhook-signature": " ".join(f"v1,{base64.b64encode(each).decode()}" for each in digests),
+    }
+
+
+def _is_live(secret: Secret, now: int) -> bool:
+    return secret.expires_at is None or now < secret.expires_at
+
+
+def _with_new_secret(older: list[Secret]) -> str:
+    new = Secret(_PREFIX + base64.b64encode(secrets.token_bytes(32)).decode())
+    return msgspec.json.encode([new, *older]).decode()

@@ -1,0 +1,77 @@
+"""A worker's lease on its claims, and the recovery of other workers' jobs.
+
+No wall clock takes part. A worker counts heartbeats in the store, and another evicts it only after
+watching that count stand still for a whole lease.
+"""
+
+import logging
+from collections.abc import Callable, Sequence
+
+from betimes.clock import SECOND
+from betimes.store import Peer, Store
+
+log = logging.getLogger("betimes")
+
+BEATS_PER_LEASE = 10
+
+
+class Lease:
+    """`renew` runs on one thread; any thread may ask what the lease covers."""
+
+    def __init__(
+        self, store: Store, seconds: float, serves: Sequence[str], wake: Callable[[], None]
+    ) -> None:
+        self.worker = 0
+        self.interval = seconds / BEATS_PER_LEASE
+        self._store = store
+        self._monotonic = store.clock.monotonic
+        self._seconds = seconds
+        self._serves = serves
+        self._wake = wake
+        self._until = float("-inf")
+        self._watched_at = self._monotonic()
+        self._silences: dict[tuple[int, int], float] = {}
+
+    def covers(self, worker: int) -> bool:
+        """Whether claims made under this worker id surely still stand."""
+        # In this order: `renew` changes the id before it extends the time.
+        return self._monotonic() < self._until and worker == self.worker
+
+    def renew(self) -> None:
+        while True:
+            began = self._monotonic()
+            peers = self._store.beat(self.worker)
+            if any(peer.id == self.worker for peer in peers):
+                break
+            if self.worker:
+                log.warning("this worker lost its lease, and its jobs have gone to other workers")
+                self.release()
+            self.worker = self._store.join(round(self._seconds * SECOND), self._serves, self._wake)
+        had_lapsed = not self.covers(self.worker)
+        # Others start counting only after this beat, and the margin allows for their clocks' rates.
+        self._until = began + 0.8 * self._seconds
+        if had_lapsed:
+            self._wake()
+        self._watch([peer for peer in peers if peer.id != self.worker])
+
+    def release(self) -> int:
+        """Give up the lease, and return how many jobs were still held under it."""
+        self._until = float("-inf")
+        held = self._store.leave(self.worker) if self.worker else 0
+        self.worker = 0
+        return held
+
+    def _watch(self, peers: list[Peer]) -> None:
+        now = self._monotonic()
+        # A long gap means that this worker was itself paused or locked out, and so may the others
+        # have been. It counts for no more than an ordinary gap.
+        gap = min(now - self._watched_at, 2 * self.interval)
+        self._watched_at = now
+        self._silences = {
+            (peer.id, peer.beats): self._silences.get((peer.id, peer.beats), -gap) + gap
+            for peer in peers
+        }
+        for peer in peers:
+            is_lost = peer.exited or self._silences[peer.id, peer.beats] >= peer.lease / SECOND
+            if is_lost and (freed := self._store.evict(peer)):
+                log.warning("worker %d is gone; its %d jobs will run again", peer.id, freed)
