@@ -44,10 +44,10 @@ class Arguments:
                 fields.append((name, kind))
             else:
                 fields.append((name, kind, _default(parameter.default)))
-        shape = msgspec.defstruct(
+        self._shape = msgspec.defstruct(
             "Arguments", fields, kw_only=True, forbid_unknown_fields=self._extra is None
         )
-        self._decoder = msgspec.json.Decoder(shape)
+        self._decoder = msgspec.json.Decoder(self._shape)
         self._lists = {name for name, kind in self._types.items() if _takes_list(kind)}
 
     def from_call(self, args: tuple[object, ...], kwargs: dict[str, object]) -> str:
@@ -78,17 +78,25 @@ class Arguments:
 
     def from_text(self, values: Mapping[str, str | list[str]]) -> str:
         """The payload for a query string, in which every value is text."""
-        typed: dict[str, object] = {}
-        for name, value in values.items():
-            kind = self._types.get(name, self._extra.type if self._extra else Any)
-            given = [value] if name in self._lists and isinstance(value, str) else value
-            try:
-                typed[name] = msgspec.convert(given, kind, strict=False)
-            except msgspec.ValidationError as error:
-                raise InvalidJob(
-                    f"{self._label}: `{name}` is {shown(value)}: {payloads.explain(error)}"
-                ) from None
-        return self.from_call((), typed)
+        given = dict(values)
+        for name in self._lists:
+            if isinstance(value := given.get(name), str):
+                given[name] = [value]
+        try:
+            typed = msgspec.structs.asdict(msgspec.convert(given, self._shape, strict=False))
+            if self._extra is not None:
+                typed |= {
+                    name: msgspec.convert(value, self._extra.type, strict=False)
+                    for name, value in given.items()
+                    if name not in typed
+                }
+        except msgspec.ValidationError as error:
+            raise InvalidJob(f"{self._label}: {payloads.explain(error)}") from None
+        if len(typed) > len(given):
+            typed = {name: typed[name] for name in given}
+        payload = payloads.encode(self._label, typed)
+        # The text "nan" makes a float that JSON writes as null, which the full check refuses.
+        return self.from_call((), typed) if "null" in payload else payload
 
     def rebuild(self, payload: str) -> dict[str, Any]:
         """The keyword arguments for the handler, or InvalidJob if the payload does not fit it."""

@@ -1,6 +1,6 @@
 """Jobs that arrive as text, over HTTP or from the command line: where each one goes."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -37,18 +37,16 @@ class JobRequest(msgspec.Struct, forbid_unknown_fields=True, gc=False):
 
 @dataclass(frozen=True)
 class Intake:
-    now: Callable[[], int]
     tasks: Mapping[str, tuple[Target, Arguments | None]]
     """The Python tasks on offer. Without its Arguments, a payload is checked only when it runs."""
     rules: list[addresses.Rule]
     forward: str | None = None
     withheld: frozenset[str] = field(default_factory=frozenset)
 
-    def new_job(self, request: JobRequest, text: TextPayload | None = None) -> NewJob:
+    def new_job(self, request: JobRequest, now: int, text: TextPayload | None = None) -> NewJob:
         """Check a request. `text` is a payload from a query string, in place of the request's."""
         if request.lane is not None:
             raise InvalidJob("lane is not supported by this release of Betimes")
-        now = self.now()
         options = check_options(
             now,
             parse_duration("delay", request.delay),
@@ -92,7 +90,6 @@ class Intake:
 
 def http_intake(app: App, allowed: Iterable[str] = (), forward: str | None = None) -> Intake:
     return Intake(
-        app.client.now,
         {name: (task.target, task.arguments) for name, task in app.tasks.items() if task.http},
         [addresses.parse_rule(text) for text in allowed],
         forward,
@@ -109,7 +106,7 @@ def operator_intake(app: App) -> Intake:
         name: (target, None)
         for name, target in _TARGETS.decode(settings.get(_TASKS_SETTING, "{}")).items()
     }
-    return Intake(app.client.now, tasks, addresses.published_rules(settings))
+    return Intake(tasks, addresses.published_rules(settings))
 
 
 def announce_tasks(store: Store, targets: Mapping[str, Target]) -> None:

@@ -39,13 +39,17 @@ class Job(msgspec.Struct, frozen=True):
     result: Any
     error: str | None
 
-    def as_json(self) -> dict[str, Any]:
-        """The job as the HTTP API shows it: a dict of plain JSON values."""
-        fields = msgspec.structs.asdict(self)
-        for name in ("due_at", "created_at", "started_at", "finished_at"):
-            if fields[name] is not None:
-                fields[name] = rfc3339(fields[name])
-        return fields
+
+def for_json(job: Job) -> object:
+    """What msgspec must encode for the job's times to come out as `rfc3339` writes them."""
+    # msgspec writes the same text, and far faster, except that it drops a fraction of zero.
+    for moment in (job.due_at, job.created_at, job.started_at, job.finished_at):
+        if moment is not None and not moment.microsecond:
+            return {
+                name: rfc3339(value) if isinstance(value, datetime) else value
+                for name, value in msgspec.structs.asdict(job).items()
+            }
+    return job
 
 
 def rfc3339(moment: datetime) -> str:

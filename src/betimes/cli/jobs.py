@@ -60,7 +60,8 @@ def add(
     if payload is not None:
         request.payload = payloads.decode("--payload", payload, _RAW)
     text = text_payload(pair.partition("=")[::2] for pair in pairs) if pairs else None
-    (accepted,) = app.client.commits.add([operator_intake(app).new_job(request, text)])
+    job = operator_intake(app).new_job(request, app.client.now(), text)
+    (accepted,) = app.client.commits.add([job])
     output.print_job(accepted.record.job(app.client.now()), as_json)
 
 

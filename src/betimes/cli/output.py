@@ -9,16 +9,16 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from betimes.job import Job
+from betimes.job import Job, for_json
 
 _COLOURS = {"running": "cyan", "done": "green", "failed": "red", "paused": "yellow"}
 
 
 def print_job(job: Job, as_json: bool) -> None:
-    fields = job.as_json()
     if as_json:
-        click.echo(msgspec.json.encode(fields))
+        click.echo(msgspec.json.encode(for_json(job)))
         return
+    fields = msgspec.to_builtins(for_json(job))
     table = Table(Column(style="bold"), Column(overflow="fold"), box=None, show_header=False)
     fields |= {
         "payload": msgspec.json.encode(job.payload).decode(),
@@ -33,7 +33,7 @@ def print_job(job: Job, as_json: bool) -> None:
 
 def print_jobs(jobs: Sequence[Job], as_json: bool) -> None:
     if as_json:
-        click.echo(msgspec.json.encode([job.as_json() for job in jobs]))
+        click.echo(msgspec.json.encode([for_json(job) for job in jobs]))
         return
     if not jobs:
         click.echo("No jobs match.")

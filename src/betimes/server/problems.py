@@ -13,6 +13,7 @@ from betimes.errors import (
     TooLate,
     WrongState,
 )
+from betimes.job import for_json
 from betimes.server.replies import Reply
 
 # Subclasses come before their bases.
@@ -45,7 +46,7 @@ def problem(error: BetimesError | Refusal) -> Reply:
         status, code = next((s, c) for kind, s, c in _KINDS if isinstance(error, kind))
         headers = {"retry_after": "1"} if status == 503 else {}
         if error.job is not None:
-            extra["job"] = error.job.as_json()
+            extra["job"] = for_json(error.job)
     document = {
         "type": "about:blank",
         "title": HTTPStatus(status).phrase,

@@ -10,10 +10,9 @@ from starlette.routing import Route
 from betimes import payloads
 from betimes.app import App
 from betimes.errors import InvalidJob, JobNotFound, shown
-from betimes.intake import text_payload
-from betimes.job import Ref, State
+from betimes.job import Ref, State, for_json
 from betimes.jobs import check_filter, read_page
-from betimes.server.accept import only, parse_query
+from betimes.server.query import only, parse_query
 from betimes.server.replies import Reply, read_body
 from betimes.times import parse_duration, parse_instant
 
@@ -60,7 +59,7 @@ def job_routes(app: App, description: dict[str, Any]) -> list[Route]:
         return Reply(description)
 
     async def listing(request: Request) -> Reply:
-        values = text_payload(parse_query(request.scope["query_string"]))
+        values = parse_query(request.scope["query_string"])
         # An empty value is no filter, as when a form is sent with a field left blank.
         given = {name: value for name in list(values) if (value := only(values, name))}
         try:
@@ -72,7 +71,7 @@ def job_routes(app: App, description: dict[str, Any]) -> list[Route]:
         def page() -> Reply:
             jobs, cursor = read_page(app.client, where, asked.limit, asked.cursor)
             following = None if cursor is None else str(cursor)
-            return Reply({"jobs": [job.as_json() for job in jobs], "next": following})
+            return Reply({"jobs": [for_json(job) for job in jobs], "next": following})
 
         return await asyncio.to_thread(page)
 
@@ -81,7 +80,7 @@ def job_routes(app: App, description: dict[str, Any]) -> list[Route]:
         if not (text.isascii() and text.isdigit() and len(text) < 20):
             raise JobNotFound(f"no job has the id {shown(text)}; find keys at /v1/jobs?key=")
         act = app.ajobs.delete if request.method == "DELETE" else app.ajobs.get
-        return Reply((await act(int(text))).as_json())
+        return Reply(for_json(await act(int(text))))
 
     async def control(request: Request) -> Reply:
         body = await read_body(dict(request.scope["headers"]), request.receive)
@@ -96,7 +95,7 @@ def job_routes(app: App, description: dict[str, Any]) -> list[Route]:
             )
         else:
             job = await getattr(app.ajobs, name)(payloads.decode("the body", body, _CONTROL).ref())
-        return Reply(job.as_json())
+        return Reply(for_json(job))
 
     return [
         Route("/healthz", health),

@@ -49,6 +49,9 @@ async def _serve(application: ASGIApp, host: str, port: int, ready: Callable[[],
         raise StartError(f"cannot listen on port {port} of {host}: {error}")
     ready()
     await serving
+    # Granian does not wait for a request whose caller has hung up.
+    if others := asyncio.all_tasks() - {asyncio.current_task()}:
+        await asyncio.wait(others, timeout=1)
 
 
 def _is_listening(host: str, port: int) -> bool:
