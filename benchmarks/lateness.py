@@ -60,8 +60,9 @@ def wake() -> None:
 
 
 def _offsets(count: int, seed: int) -> list[float]:
+    """In random order, so that jobs do not fall due in the order in which they are stored."""
     generator = random.Random(seed)
-    return sorted(generator.uniform(0, 10) for _ in range(count))
+    return [generator.uniform(0, 10) for _ in range(count)]
 
 
 def _fire(offsets: Sequence[float], lead: float) -> list[float]:
@@ -69,8 +70,8 @@ def _fire(offsets: Sequence[float], lead: float) -> list[float]:
     jobs = app.enqueue_many(
         stamp.using(delay=start + offset - time.time()).prepare() for offset in offsets
     )
-    time.sleep(start + offsets[-1] - time.time() + 0.2)
-    app.jobs.wait(jobs[-1].id, timeout=60)
+    time.sleep(start + max(offsets) - time.time() + 0.2)
+    app.jobs.wait(max(jobs, key=lambda job: job.due_at).id, timeout=60)
     ran = app.jobs.list(task="stamp", limit=len(jobs))
     assert all(job.state == "done" and job.attempt == 1 for job in ran)
     return [(job.result - job.due_at.timestamp()) * 1000 for job in ran]
@@ -80,7 +81,7 @@ def _bare_wait(offsets: Sequence[float]) -> list[float]:
     start = time.time() + 0.1
     never = threading.Event()
     late = []
-    for offset in offsets:
+    for offset in sorted(offsets):
         while (left := start + offset - time.time()) > 0:
             never.wait(left)
         late.append(-left * 1000)

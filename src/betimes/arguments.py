@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
+from msgspec.structs import asdict
 
 from betimes import payloads
 from betimes.errors import InvalidJob, shown
@@ -83,7 +84,7 @@ class Arguments:
             if isinstance(value := given.get(name), str):
                 given[name] = [value]
         try:
-            typed = msgspec.structs.asdict(msgspec.convert(given, self._shape, strict=False))
+            typed = asdict(msgspec.convert(given, self._shape, strict=False))
             if self._extra is not None:
                 typed |= {
                     name: msgspec.convert(value, self._extra.type, strict=False)
@@ -100,7 +101,7 @@ class Arguments:
 
     def rebuild(self, payload: str) -> dict[str, Any]:
         """The keyword arguments for the handler, or InvalidJob if the payload does not fit it."""
-        values = msgspec.structs.asdict(payloads.decode(self._label, payload, self._decoder))
+        values = asdict(payloads.decode(self._label, payload, self._decoder))
         if self._extra is not None:
             for name, raw in _RAW_FIELDS.decode(payload).items():
                 if name not in values:

@@ -1,6 +1,7 @@
 """The JSON that a job carries, and its limits."""
 
 import json
+import math
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
@@ -48,9 +49,7 @@ def decode(field: str, data: bytes | str | msgspec.Raw, decoder: msgspec.json.De
     except msgspec.ValidationError as error:
         raise InvalidJob(f"{field}: {explain(error)}") from None
     except (msgspec.DecodeError, UnicodeError) as error:
-        if place := _place_of_lone_surrogate(data):
-            raise InvalidJob(f"{field}: `{place}` holds a lone surrogate") from None
-        raise InvalidJob(f"{field} is not valid JSON: {error}") from None
+        raise InvalidJob(f"{field} is not valid JSON: {_locate(data) or error}") from None
 
 
 def explain(error: msgspec.ValidationError) -> str:
@@ -80,19 +79,20 @@ def _children(value: object) -> Iterator[tuple[object, Any]]:
     return enumerate(value) if isinstance(value, list) else iter(())
 
 
-def _place_of_lone_surrogate(data: bytes | str | msgspec.Raw) -> str | None:
-    """msgspec calls such text malformed and names no field; the standard parser lets us look."""
+def _locate(data: bytes | str | msgspec.Raw) -> str | None:
+    """Name a field that holds what other JSON writers allow. msgspec gives only a byte offset."""
 
-    def search(value: object) -> list[object] | None:
-        if isinstance(value, str):
-            return None if value.encode(errors="replace").decode() == value else []
-        for name, child in _children(value):
-            if (path := search(child)) is not None:
-                return [name, *path]
-        return None
+    def search(value: object, path: list[object]) -> str | None:
+        if isinstance(value, str) and value.encode(errors="replace").decode() != value:
+            fault = "a lone surrogate"
+        elif isinstance(value, float) and not math.isfinite(value):
+            fault = "NaN or Infinity"
+        else:
+            faults = (search(child, [*path, name]) for name, child in _children(value))
+            return next(filter(None, faults), None)
+        return f"`{ascii('.'.join(map(str, path)))[1:-1][:100]}` holds {fault}"
 
     try:
-        path = search(json.loads(data if isinstance(data, str) else bytes(data)))
+        return search(json.loads(data if isinstance(data, str) else bytes(data)), [])
     except (ValueError, RecursionError):
         return None
-    return ascii(".".join(map(str, path)))[1:-1][:100] if path else None

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from betimes import payloads
+from betimes.clock import Clock
 from betimes.current import running
 from betimes.errors import InvalidJob
 from betimes.retries import DEFAULT_BACKOFF, Backoff, Fail, Retry
@@ -24,19 +25,19 @@ class Attempts:
     """Wraps a handler as a stage's function, which returns an Outcome and never raises."""
 
     def __init__(
-        self, call: Callable[[Claim], Any], backoff: Backoff, lease: Lease, now: Callable[[], int]
+        self, call: Callable[[Claim], Any], backoff: Backoff, lease: Lease, clock: Clock
     ) -> None:
         self._call = call
         self._backoff = backoff
         self._covers = lease.covers
-        self._now = now
+        self._time_ns = clock.time_ns
 
     def run(self, claim: Claim) -> Outcome:
         # In an empty context, so that a job's context variables do not reach the thread's next.
         return contextvars.Context().run(self._run, claim)
 
     def _run(self, claim: Claim) -> Outcome:
-        started = self._now()
+        started = self._time_ns() // 1_000
         if started < claim.run_at or not self._covers(claim.worker):
             return Outcome(claim, "unstarted")
         running.set(claim)
@@ -47,7 +48,7 @@ class Attempts:
         return self._success(claim, started, result)
 
     async def arun(self, claim: Claim) -> Outcome:
-        started = self._now()
+        started = self._time_ns() // 1_000
         if started < claim.run_at or not self._covers(claim.worker):
             return Outcome(claim, "unstarted")
         running.set(claim)
@@ -68,10 +69,10 @@ class Attempts:
                 text = payloads.encode("its result", result)
             except InvalidJob as error:
                 log.warning("job %d %s: %s; it is stored as null", claim.id, claim.task, error)
-        return Outcome(claim, "done", started, self._now(), text)
+        return Outcome(claim, "done", started, self._time_ns() // 1_000, text)
 
     def _failure(self, claim: Claim, started: int, error: BaseException) -> Outcome:
-        finished = self._now()
+        finished = self._time_ns() // 1_000
         text = _describe(error)
         if isinstance(error, Fail) or claim.attempt >= claim.attempts:
             return Outcome(claim, "failed", started, finished, error=text)

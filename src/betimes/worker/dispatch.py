@@ -171,7 +171,7 @@ class Dispatcher:
 
     def _open(self, queue: str) -> Feeder:
         handler = self._handlers.open(queue)
-        attempts = Attempts(handler.call, handler.backoff, self._lease, self._store.clock.now)
+        attempts = Attempts(handler.call, handler.backoff, self._lease, self._store.clock)
         ended, wake = self._ended, self._wake
 
         def emit(outcome: Outcome) -> None:

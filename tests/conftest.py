@@ -1,0 +1,64 @@
+import os
+
+import pytest
+
+from betimes import App
+from tests.support.clocks import ManualClock
+from tests.support.receiver import Receiver
+from tests.support.site import Site
+from tests.support.workers import Workers
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_settings_from_outside():
+    for name in [name for name in os.environ if name.startswith("BETIMES_")]:
+        del os.environ[name]
+
+
+@pytest.fixture
+def app(tmp_path):
+    app = App(tmp_path / "betimes.db")
+    yield app
+    app.close()
+
+
+@pytest.fixture
+def time():
+    return ManualClock()
+
+
+@pytest.fixture
+def still(tmp_path, time):
+    """An app whose clock moves only when the test moves it."""
+    app = App(tmp_path / "betimes.db", clock=time.clock)
+    yield app
+    app.close()
+
+
+@pytest.fixture
+def work():
+    """Call with an app to run a worker on a thread of this process."""
+    workers = Workers()
+    yield workers.start
+    workers.stop()
+
+
+@pytest.fixture
+def site(tmp_path):
+    """A folder in which real `betimes` processes run."""
+    with Site(tmp_path) as site:
+        yield site
+
+
+@pytest.fixture
+def receiver():
+    """Call to start a webhook receiver on loopback."""
+    receivers = []
+
+    def start():
+        receivers.append(Receiver())
+        return receivers[-1]
+
+    yield start
+    for each in receivers:
+        each.close()

@@ -1,0 +1,369 @@
+"""What every store must do. A new store joins by adding a parameter to `connect`."""
+
+import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from msgspec.structs import replace
+
+from betimes import InvalidJob, KeyHeld, TooLate, WrongState
+from betimes.clock import HOUR, SECOND
+from betimes.store import Filter, NewJob, Outcome, Want, controls, open_store
+from tests.support.clocks import START
+
+NOW = START * SECOND
+FAR = 2**62
+
+
+@pytest.fixture(params=["sqlite"])
+def connect(tmp_path, time):
+    """Call for a separate handle on the same store."""
+    handles = []
+
+    def connect():
+        handles.append(open_store("jobs.db", tmp_path, time.clock))
+        return handles[-1]
+
+    yield connect
+    for handle in handles:
+        handle.close()
+
+
+@pytest.fixture
+def store(connect):
+    return connect()
+
+
+@pytest.fixture
+def join(store):
+    joined = []
+
+    def join(wake=lambda: None):
+        joined.append(store.join(SECOND, ["task:a"], wake))
+        return joined[-1]
+
+    yield join
+    for worker in joined:
+        store.leave(worker)
+
+
+@pytest.fixture
+def worker(join):
+    return join()
+
+
+def job(delay=0, **fields):
+    plain = NewJob("task:a", "a", None, None, "error", 5, NOW + delay * SECOND, 3, HOUR, NOW, "{}")
+    return replace(plain, **fields)
+
+
+def add(store, *jobs):
+    (answer,) = store.add([jobs])
+    if isinstance(answer, Exception):
+        raise answer
+    return [each.record.id for each in answer]
+
+
+def claim(store, worker, limit=100, ahead=0, within=0, queue="task:a"):
+    until = store.clock.now() + within * SECOND
+    return store.claim(worker, [Want(queue, limit, ahead)], until)[0]
+
+
+def ids(things):
+    return [thing.id for thing in things]
+
+
+def peer(store, worker):
+    return next(peer for peer in store.peers() if peer.id == worker)
+
+
+def test_a_job_comes_back_as_it_was_stored(store, connect):
+    new = job(5, key='ключ "\\ 🏠', url="https://a.example/x?y='1'", payload='{"a":"\\u0000é"}')
+    [[accepted]] = store.add([[new]])
+    assert accepted.created
+    assert connect().get(accepted.record.id) == accepted.record == new.record(accepted.record.id)
+    assert store.get(new.key) == accepted.record
+    assert store.get(999) is store.get("other") is None
+
+
+@pytest.mark.parametrize("count", [1, 48, 49, 256, 700])
+def test_batches_of_any_size_keep_their_order(store, worker, count):
+    added = add(store, *(job(payload=str(number)) for number in range(count)))
+    claims = claim(store, worker, limit=1000)
+    assert [(c.id, c.payload) for c in claims] == [(id, str(n)) for n, id in enumerate(added)]
+    assert store.settle([Outcome(each, "done") for each in claims]) == count
+
+
+def test_ids_are_not_reused_after_a_delete(store):
+    [first] = add(store, job())
+    store.change(first, controls.delete)
+    assert add(store, job())[0] > first
+
+
+def test_a_refused_request_stores_nothing_and_spares_its_group(store):
+    [holder] = add(store, job(key="held"))
+    [kept] = add(store, job(key="kept"))
+    answers = store.add(
+        [
+            [job()],
+            [job(key="new"), job(key="kept", if_exists="replace"), job(key="held")],
+            [job(key="twice"), job(key="twice")],
+            [job(key="new")],
+            [job(key="new")],
+        ]
+    )
+    assert [type(answer) for answer in answers] == [list, KeyHeld, InvalidJob, list, KeyHeld]
+    assert answers[1].job.id == holder
+    assert answers[4].job.id == store.get("new").id == answers[3][0].record.id
+    assert store.get(kept).state == "scheduled"
+    assert store.count(Filter()) == 4
+
+
+def test_keep_replace_and_once(store, worker):
+    [first] = add(store, job(key="k"))
+    assert add(store, job(key="k", if_exists="keep")) == [first]
+    second, third = add(store, *[job(key="k", if_exists="replace")] * 2)
+    assert [store.get(id).state for id in (first, second, third)] == ["cancelled"] * 2 + [
+        "scheduled"
+    ]
+    store.settle([Outcome(each, "done") for each in claim(store, worker)])
+    assert add(store, job(key="k", if_exists="once")) == [third]
+    assert add(store, job(key="k", if_exists="keep"))[0] > third
+
+
+def test_a_key_means_its_holder_then_its_newest_unfinished_then_its_newest(store, worker):
+    [first] = add(store, job(key="k"))
+    [running] = claim(store, worker)
+    [second] = add(store, job(60, key="k"))
+    assert store.get("k").id == second
+    store.change("k", controls.cancel)
+    assert store.get("k").id == first
+    store.settle([Outcome(running, "done")])
+    assert store.get("k").id == second
+
+
+def test_a_paused_job_holds_its_key_and_a_retrying_one_does_not(store, worker):
+    add(store, job(key="paused"), job(key="retrying"))
+    store.change("paused", controls.pause)
+    store.settle([Outcome(each, "retry", retry_at=FAR) for each in claim(store, worker)])
+    add(store, job(key="retrying"))
+    with pytest.raises(KeyHeld):
+        add(store, job(key="paused"))
+
+
+def test_claims_go_by_priority_then_time_then_id_and_due_before_ahead(store, worker):
+    late, soon, urgent, early, tied, _far = add(
+        store, job(-1), job(1, priority=9), job(0, priority=6), job(-2), job(-1), job(3)
+    )
+    add(store, job(queue="task:b"))
+    assert ids(claim(store, worker, limit=1, ahead=1, within=2)) == [urgent]
+    assert ids(claim(store, worker, ahead=3, within=2)) == [early, late, tied]
+    assert ids(claim(store, worker, ahead=3, within=2)) == [soon]
+
+
+def test_large_payloads_arrive_whole_in_bounded_claims_and_pages(store, worker):
+    payload = f'"{"é" * 500_000}"'
+    added = add(store, *[job(payload=payload)] * 40)
+    records, more = store.page(Filter(), FAR, 100)
+    assert more and 0 < len(records) < 20
+    seen = []
+    while claims := claim(store, worker):
+        assert len(claims) < 20 and {each.payload for each in claims} == {payload}
+        seen += ids(claims)
+    assert seen == added
+
+
+def test_racing_workers_and_cancels_give_each_job_to_one(store, connect, join):
+    added = add(store, *[job()] * 300)
+
+    def take(worker):
+        handle, taken = connect(), []
+        while claims := claim(handle, worker, limit=3):
+            taken += ids(claims)
+        return taken
+
+    def cancel():
+        handle, won = connect(), []
+        for id in reversed(added):
+            try:
+                won.append(handle.change(id, controls.cancel).id)
+            except WrongState:
+                continue
+        return won
+
+    with ThreadPoolExecutor(4) as pool:
+        races = [pool.submit(cancel), pool.submit(cancel)]
+        races += [pool.submit(take, join()) for _ in range(2)]
+    assert sorted(id for race in races for id in race.result()) == added
+
+
+def test_outcomes_are_recorded(store, worker):
+    done, failed, retried = add(store, job(), job(), job())
+    a, b, c = claim(store, worker)
+    store.settle(
+        [
+            Outcome(a, "done", 1, 2, result='""'),
+            Outcome(b, "failed", 3, 4, error="no"),
+            Outcome(c, "retry", 5, 6, error="later", retry_at=NOW + 7),
+        ]
+    )
+
+    def facts(id):
+        r = store.get(id)
+        return r.state, r.attempt, r.started_at, r.finished_at, r.result, r.error, r.run_at - NOW
+
+    assert facts(done) == ("done", 1, 1, 2, '""', None, 0)
+    assert facts(failed) == ("failed", 1, 3, 4, None, "no", 0)
+    assert facts(retried) == ("scheduled", 1, 5, None, None, "later", 7)
+    assert store.get(retried).due_at == NOW
+
+
+@pytest.mark.parametrize("kind", ["done", "failed", "retry", "unstarted"])
+def test_a_stale_claim_changes_nothing(store, join, kind):
+    [id] = add(store, job())
+    old, new = join(), join()
+    [stale] = claim(store, old)
+    assert store.evict(peer(store, old)) == 1
+    for reclaims in (False, True):
+        if reclaims:
+            assert claim(store, old) == []
+            assert claim(store, new)[0].attempt == 1
+        before = store.get(id)
+        assert store.settle([Outcome(stale, kind, error="stale")]) == 0
+        assert store.get(id) == before
+
+
+def test_an_outcome_that_is_sent_twice_counts_once(store, worker):
+    [id] = add(store, job())
+    outcome = Outcome(claim(store, worker)[0], "retry", retry_at=NOW)
+    assert store.settle([outcome]) == 1
+    claim(store, worker)
+    assert store.settle([outcome]) == 0
+    assert store.get(id).state == "running"
+
+
+def test_a_job_handed_back_is_as_it_was_unless_its_key_has_moved_on(store, worker):
+    same, moved = add(store, job(key="same"), job(key="moved"))
+    before = store.get(same)
+    claims = claim(store, worker)
+    [newer] = add(store, job(key="moved"))
+    store.settle([Outcome(each, "unstarted") for each in claims])
+    assert store.get(same) == before
+    assert not store.get(moved).holds_key
+    assert store.get("moved").id == newer
+
+
+def test_a_worker_that_has_beaten_since_is_not_evicted(store, worker):
+    add(store, job())
+    claim(store, worker)
+    seen = peer(store, worker)
+    assert [each.beats for each in store.beat(worker)] == [seen.beats + 1]
+    assert store.evict(seen) is None
+    assert store.count(Filter(state="running")) == 1
+
+
+def test_leaving_frees_jobs_and_the_id_is_not_reused(store, join):
+    [id] = add(store, job())
+    first = join()
+    claim(store, first)
+    assert store.leave(first) == 1
+    assert (store.get(id).state, store.get(id).attempt) == ("scheduled", 0)
+    assert store.beat(first) == []
+    assert join() > first
+
+
+def test_another_handle_wakes_a_worker(store, connect, join):
+    woken = threading.Event()
+    join(woken.set)
+    [id] = add(connect(), job(3600))
+    woken.clear()
+    connect().change(id, controls.move(NOW, NOW))
+    assert woken.wait(10)
+
+
+def test_a_refused_control_changes_nothing(store, worker):
+    [id] = add(store, job())
+    claim(store, worker)
+    before = store.get(id)
+    with pytest.raises(TooLate):
+        store.change(id, controls.cancel)
+    assert store.get(id) == before
+    assert store.change(999, controls.cancel) is None
+
+
+def test_pruning_takes_only_done_and_cancelled_jobs_past_their_time(store, worker, time):
+    done, failed, longer = add(store, job(), job(), job(retain=2 * HOUR))
+    kinds = ("done", "failed", "done")
+    claims = claim(store, worker)
+    store.settle([Outcome(c, k, NOW, NOW) for c, k in zip(claims, kinds, strict=True)])
+    cancelled, waiting = add(store, job(), job())
+    store.change(cancelled, controls.cancel)
+    time.advance(3599)
+    assert store.prune(10) == 0
+    time.advance(1)
+    assert [store.prune(1), store.prune(1), store.prune(1)] == [1, 1, 0]
+    assert store.get(done) is None
+    assert ids(store.page(Filter(), FAR, 10)[0]) == [waiting, longer, failed]
+
+
+def test_filters_take_their_text_literally(store):
+    keys = ["a%", "a_", "ab", "Ab", "a\U0010ffffz", "b", "a"]
+    added = dict(zip(keys, add(store, *(job(key=key, task=key) for key in keys)), strict=True))
+
+    def found(**where):
+        records, more = store.page(Filter(**where), FAR, 10)
+        assert not more and store.count(Filter(**where)) == len(records)
+        return [record.key for record in records]
+
+    assert found(key_prefix="a") == ["a", "a\U0010ffffz", "ab", "a_", "a%"]
+    assert found(key_prefix="a%") == found(key="a%") == found(task="a%") == ["a%"]
+    assert found(key_prefix="a", state="paused") == []
+    records, more = store.page(Filter(key_prefix="a"), added["ab"], 1)
+    assert (ids(records), more) == ([added["a_"]], True)
+
+
+def test_settings_are_shared_and_updated_atomically(store, connect):
+    def bump(_):
+        return connect().update_setting("n", lambda old: str(int(old or 0) + 1))
+
+    with ThreadPoolExecutor(4) as pool:
+        assert sorted(map(int, pool.map(bump, range(12)))) == list(range(1, 13))
+    assert connect().settings() == {"store_id": store.settings()["store_id"], "n": "12"}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_sequence_of_operations_hides_a_job_or_doubles_a_key(store, join, time, seed):
+    chance = random.Random(seed)
+    worker, held = join(), []
+    queues = ["task:a", "task:b"]
+    for _ in range(300):
+        now, roll = store.clock.now(), chance.random()
+        later = now + chance.randint(-2, 5) * SECOND
+        if roll < 0.3:
+            fields = {"key": chance.choice("xyz"), "if_exists": chance.choice(["keep", "replace"])}
+            queue, priority = chance.choice(queues), chance.randrange(10)
+            add(store, job(due_at=later, queue=queue, priority=priority, **fields))
+        elif roll < 0.55:
+            choices = [controls.cancel, controls.pause, controls.resume, controls.retry]
+            choices += [controls.delete, controls.move(later, now), controls.shift(later - now)]
+            try:
+                store.change(chance.choice([*"xyz", chance.randint(1, 60)]), chance.choice(choices))
+            except WrongState:
+                continue
+        elif roll < 0.75:
+            held += claim(store, worker, 2, 2, within=1, queue=chance.choice(queues))
+        elif roll < 0.9 and held:
+            kind = chance.choice(["done", "failed", "retry", "unstarted"])
+            store.settle([Outcome(held.pop(chance.randrange(len(held))), kind, retry_at=later)])
+        elif roll < 0.93:
+            store.evict(peer(store, worker))
+            worker = join()
+        else:
+            time.advance(1)
+        records, heads = store.page(Filter(), FAR, 1000)[0], store.heads(FAR)
+        for record in records:
+            if record.state == "scheduled":
+                assert heads[record.queue] <= record.run_at
+            if record.holds_key:
+                assert store.get(record.key) == record

@@ -1,0 +1,244 @@
+import os
+import shutil
+import sqlite3
+import stat
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from betimes import App, KeyHeld, StoreBusy, StoreError
+from betimes.store import Outcome, Want
+from betimes.store.sqlite import database, schema
+from tests.support import eventually, need
+
+
+def noop_on(app):
+    return app.task(name="noop")(lambda: None)
+
+
+def sql(path, statement):
+    with closing(sqlite3.connect(path)) as db, db:
+        return db.execute(statement).fetchall()
+
+
+def test_an_app_touches_nothing_until_it_is_used(tmp_path):
+    noop_on(App(tmp_path / "a.db")).using(delay=1).prepare()
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_only_its_owner_can_read_a_new_store(app, tmp_path, work):
+    work(app)
+    eventually(app.client.store.peers)
+    assert len(files := list(tmp_path.rglob("*"))) >= 5
+    assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in files} == {0}
+
+
+def test_companion_files_follow_the_mode_of_a_shared_store(app, tmp_path, work):
+    (tmp_path / "betimes.db").touch()
+    (tmp_path / "betimes.db").chmod(0o660)
+    work(app)
+    eventually(app.client.store.peers)
+    modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in tmp_path.rglob("*")}
+    assert (modes["betimes.db-lock"], modes["betimes.db-workers"]) == (0o660, 0o770)
+    assert modes["1"] == 0o660
+
+
+def test_an_applications_own_tables_and_version_are_left_alone(app, tmp_path):
+    path = tmp_path / "betimes.db"
+    sql(path, "CREATE TABLE jobs AS SELECT 'mine' AS name")
+    sql(path, "PRAGMA user_version = 41")
+    noop_on(app).enqueue()
+    assert sql(path, "SELECT * FROM jobs, pragma_user_version") == [("mine", 41)]
+
+
+def test_a_newer_schema_is_refused(app, tmp_path):
+    noop = noop_on(app)
+    noop.enqueue()
+    app.close()
+    sql(tmp_path / "betimes.db", "INSERT INTO betimes_migrations VALUES (99)")
+    for act in (App(tmp_path / "betimes.db").jobs.count, noop.enqueue):
+        with pytest.raises(StoreError, match=r"schema version 99.*upgrade Betimes"):
+            act()
+
+
+def test_a_migration_is_applied_whole_or_not_at_all(app, tmp_path, monkeypatch):
+    job = noop_on(app).enqueue()
+    path, step = tmp_path / "betimes.db", tmp_path / "9999.sql"
+    monkeypatch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, step])
+    step.write_text("CREATE TABLE extra (a);\nNONSENSE;\n")
+    with pytest.raises(StoreError, match="NONSENSE"):
+        App(path).jobs.count()
+    assert sql(path, "SELECT name FROM sqlite_master WHERE name = 'extra'") == []
+    step.write_text("CREATE TABLE extra (a);\n")
+    assert App(path).jobs.get(job.id) == job
+    assert sql(path, "SELECT count(*) FROM extra") == [(0,)]
+
+
+@pytest.mark.parametrize("fixture", sorted((Path(__file__).parent / "formats").glob("*.sqlite")))
+def test_a_store_of_every_released_format_opens_whole(fixture, tmp_path, work):
+    app = App(shutil.copy(fixture, tmp_path))
+    found = {job.key: (job.state, job.payload, job.result) for job in app.jobs.list()}
+    assert found == {
+        state: (state, {"house": "färm"}, "färm" if state == "done" else None)
+        for state in ("scheduled", "paused", "running", "done", "failed", "cancelled")
+    }
+    app.task(name="build")(lambda house: house)
+    work(app)
+    assert app.jobs.wait("running", timeout=20).result == "färm"
+
+
+def test_processes_that_start_together_make_one_store(tmp_path):
+    code = "import betimes; betimes.App('a.db').task(name='t')(lambda: 0).enqueue()"
+    starts = [subprocess.Popen([sys.executable, "-c", code], cwd=tmp_path) for _ in range(6)]
+    assert [start.wait() for start in starts] == [0] * 6
+    assert App(tmp_path / "a.db").jobs.count() == 6
+
+
+@pytest.mark.parametrize(
+    ("location", "cause"),
+    [
+        ("nowhere/a.db", "folder does not exist"),
+        ("notes.txt", "not a database"),
+        (".", "cannot use the store"),
+        (":memory:", "must be a file"),
+        ("", "must be a file"),
+        ("postgresql://me:hunter2@db/game", "postgresql:// stores are not supported"),
+    ],
+)
+def test_an_unusable_store_is_explained(tmp_path, monkeypatch, location, cause):
+    (tmp_path / "in").mkdir()
+    monkeypatch.chdir(tmp_path / "in")
+    Path("notes.txt").write_text("my notes\n" * 100)
+    with pytest.raises(StoreError, match=cause) as raised:
+        noop_on(App(location)).enqueue()
+    assert "hunter2" not in str(raised.value)
+    assert Path("notes.txt").read_text() == "my notes\n" * 100
+
+
+def test_one_deadline_covers_a_foreign_lock_and_reads_go_on(app, tmp_path, monkeypatch):
+    noop = noop_on(app)
+    noop.enqueue()
+    monkeypatch.setattr(database, "BUSY_TIMEOUT", 0.2)
+    with closing(sqlite3.connect(tmp_path / "betimes.db")) as other:
+        other.execute("BEGIN IMMEDIATE")
+        with ThreadPoolExecutor(20) as pool:
+            errors = [pool.submit(noop.enqueue) for _ in range(20)]
+        assert all(isinstance(error.exception(), StoreBusy) for error in errors)
+        assert App(tmp_path / "betimes.db").jobs.count() == 1
+    assert noop.enqueue().id == 2
+
+
+def test_enqueues_that_wait_together_share_one_commit(app, monkeypatch):
+    noop = noop_on(app)
+    commits, store = app.client.commits, app.client.store
+    groups, add, go = [], store.add, threading.Event()
+
+    def held_add(requests):
+        groups.append(len(requests))
+        go.wait()
+        return add(requests)
+
+    monkeypatch.setattr(store, "add", held_add)
+    with ThreadPoolExecutor(11) as pool:
+        pool.submit(noop.using(key="0").enqueue)
+        eventually(lambda: groups)
+        calls = [pool.submit(noop.using(key=str(number)).enqueue) for number in range(10)]
+        eventually(lambda: len(commits._tickets) == 10)
+        go.set()
+    assert groups == [1, 10]
+    assert isinstance(calls[0].exception(), KeyHeld)
+    assert [call.result().key for call in calls[1:]] == list("123456789")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="strace is for Linux")
+def test_an_enqueue_and_a_control_are_synced_before_they_return(tmp_path):
+    code = """if True:
+        import os, betimes
+        app = betimes.App('a.db')
+        task = app.task(name='t')(lambda: 0)
+        task.enqueue()
+        app.client.store.prune(1)
+        for act in (task.enqueue, lambda: app.jobs.cancel(1), lambda: None):
+            os.write(1, b'MARK')
+            act()
+    """
+    command = [need("strace"), "-y", "-e", "trace=write,pwrite64,fsync,fdatasync"]
+    trace = subprocess.run(
+        [*command, sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
+    ).stderr
+    _, enqueue, cancel, _ = trace.split("MARK")
+    for calls in (enqueue, cancel):
+        on_wal = [line.partition("(")[0] for line in calls.splitlines() if "a.db-wal" in line]
+        assert on_wal[0] == "pwrite64" and on_wal[-1] in ("fsync", "fdatasync")
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_childs_commits_survive_its_parent_closing_the_store(app):
+    noop = noop_on(app)
+    noop.enqueue()
+    (from_child, to_parent), (from_parent, to_child) = os.pipe(), os.pipe()
+    if (child := os.fork()) == 0:
+        try:
+            noop.enqueue()
+            os.write(to_parent, b".")
+            os.read(from_parent, 1)
+            noop.enqueue()
+        finally:
+            os._exit(0)
+    os.read(from_child, 1)
+    app.jobs.count()
+    app.close()
+    os.write(to_child, b".")
+    os.waitpid(child, 0)
+    assert app.jobs.count() == 3
+
+
+def test_the_work_of_each_operation_does_not_grow_with_the_store(still):
+    """Counts SQLite's own steps, so a lost index shows up on any machine."""
+    noop, store = noop_on(still), still.client.store
+    worker = store.join(10**7, [], lambda: None)
+
+    def steps():
+        counted = []
+        for slot in store._database._slots:
+            if slot.db is not None:
+                slot.db.set_progress_handler(lambda: counted.append(1), 10)
+        noop.using(key="hot", if_exists="replace", priority=0).enqueue()
+        [claims] = store.claim(worker, [Want("task:noop", 4, 4)], store.clock.now() + 1)
+        kinds = ("done", "failed", "retry", "unstarted")
+        assert store.settle([Outcome(*pair) for pair in zip(claims, kinds, strict=True)]) == 4
+        still.jobs.pause("hot"), still.jobs.list(limit=3), still.jobs.count(state="running")
+        store.heads(2**62), store.prune(0), store.beat(worker)
+        return len(counted)
+
+    def grow(count):
+        still.enqueue_many(
+            noop.using(key="old", if_exists="replace").prepare() for _ in range(count)
+        )
+        for options in ({"delay": 60, "priority": 9}, {"priority": 1}):
+            still.enqueue_many(noop.using(**options).prepare() for _ in range(count))
+        store.claim(worker, [Want("task:noop", 1, 0)], 0)
+        still.jobs.get("old")
+
+    grow(10)
+    small = steps()
+    grow(3000)
+    assert steps() < 1.5 * small
+    store.leave(worker)
+
+
+def test_a_worker_that_is_never_woken_still_runs_its_jobs(app, work, monkeypatch):
+    monkeypatch.setattr(os, "mkfifo", lambda *_: os.open("/", os.O_WRONLY))
+    noop = noop_on(app)
+    work(app)
+    eventually(app.client.store.peers)
+    for _ in range(3):
+        began = time.monotonic()
+        assert app.jobs.wait(noop.enqueue().id, timeout=20).state == "done"
+        assert time.monotonic() - began < 2
