@@ -233,6 +233,16 @@ def test_the_work_of_each_operation_does_not_grow_with_the_store(still):
     store.leave(worker)
 
 
+def test_jobs_that_want_the_same_place_are_both_kept_and_run(app, tmp_path, work):
+    task = app.task(name="t")(lambda n: n).using(at=app.now())
+    first = task.enqueue(1)
+    sql(tmp_path / "betimes.db", f"UPDATE betimes_last_id SET id = {2**20}")
+    second = task.enqueue(2)
+    assert second.id - first.id == 2**20
+    work(app)
+    assert [app.jobs.wait(job.id, timeout=20).result for job in (first, second)] == [1, 2]
+
+
 def test_a_worker_that_is_never_woken_still_runs_its_jobs(app, work, monkeypatch):
     monkeypatch.setattr(os, "mkfifo", lambda *_: os.open("/", os.O_WRONLY))
     noop = noop_on(app)

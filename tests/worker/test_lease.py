@@ -39,7 +39,7 @@ def test_a_pause_that_all_workers_shared_evicts_nobody(still, leases, time):
 
 def test_no_job_starts_early_or_without_its_lease(still, leases, time):
     lease, now, ran = leases[0], time.micros, []
-    claim = Claim(1, 1, lease.worker, "t", None, None, 0, now, now + 1, now, 1, 1, "{}")
+    claim = Claim(1, 1, 1, lease.worker, "t", None, None, 0, now, now + 1, now, 1, 1, "{}")
     attempts = Attempts(ran.append, lambda _: 0, lease, still.client.store.clock)
     assert attempts.run(claim).kind == "unstarted"
     time.advance(9)

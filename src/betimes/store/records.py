@@ -129,6 +129,8 @@ class Claim(msgspec.Struct, array_like=True, gc=False):
     """One worker's right to run one attempt. `number` is new each time the job is claimed."""
 
     id: int
+    place: int
+    """Where the store keeps the job. It means nothing to anyone else."""
     number: int
     worker: int
     task: str

@@ -16,10 +16,10 @@ _CLAIMS = msgspec.json.Decoder(list[Claim])
 
 _SELECT = f"""
 SELECT json_group_array(json_array(
-    id, claims + 1, :worker, task, url, key, holds_key, due_at, run_at, max(run_at, :now),
+    id, place, claims + 1, :worker, task, url, key, holds_key, due_at, run_at, max(run_at, :now),
     attempt + 1, attempts, small
 )) FROM (
-    SELECT id, claims, task, url, key, holds_key, due_at, run_at, attempt, attempts,
+    SELECT id, place, claims, task, url, key, holds_key, due_at, run_at, attempt, attempts,
         iif(size <= {SMALL_PAYLOAD}, payload, '') AS small
     FROM betimes_jobs INDEXED BY betimes_jobs_due
     WHERE state = 'scheduled' AND queue = :queue AND priority IN {heads.PRIORITIES}
@@ -32,28 +32,30 @@ _TAKE = """
 UPDATE betimes_jobs
 SET state = 'running', worker = :worker, claims = claims + 1, attempt = attempt + 1, holds_key = 0,
     started_at = max(:now, run_at)
-WHERE id IN (SELECT value FROM json_each(:ids))
+WHERE place IN (SELECT value FROM json_each(:places))
 """
 
 # The fence: an outcome counts only while the claim that it presents is the job's present one.
-_PRESENTED = "FROM (VALUES {rows}) WHERE id = column1 AND claims = column2 AND +worker IS NOT NULL"
+_PRESENTED = """
+FROM (VALUES {rows}) WHERE place = column1 AND claims = column2 AND +worker = column3
+"""
 
 _DONE = f"""
 UPDATE betimes_jobs
-SET state = 'done', worker = NULL, started_at = column3, finished_at = column4,
-    result = nullif(column5, ''), error = NULL
+SET state = 'done', worker = NULL, started_at = column4, finished_at = column5,
+    result = nullif(column6, ''), error = NULL
 {_PRESENTED}
 """
 
 _FAILED = f"""
 UPDATE betimes_jobs
-SET state = 'failed', worker = NULL, started_at = column3, finished_at = column4, error = column5
+SET state = 'failed', worker = NULL, started_at = column4, finished_at = column5, error = column6
 {_PRESENTED}
 """
 
 _RETRY = f"""
 UPDATE betimes_jobs
-SET state = 'scheduled', worker = NULL, started_at = column3, run_at = column4, error = column5
+SET state = 'scheduled', worker = NULL, started_at = column4, run_at = column5, error = column6
 {_PRESENTED}
 """
 
@@ -65,17 +67,16 @@ started_at = iif(attempt = 1, NULL, started_at)
 # A job that never started gets its key back, unless a newer job has used the key meanwhile.
 _UNSTARTED = f"""
 UPDATE betimes_jobs
-SET {_UNSPENT}, holds_key = column3 AND NOT EXISTS (
+SET {_UNSPENT}, holds_key = column4 AND NOT EXISTS (
     SELECT 1 FROM betimes_jobs AS newer
-    WHERE newer.key = betimes_jobs.key AND (newer.finished_at IS NULL) IN (0, 1)
-        AND newer.id > betimes_jobs.id
+    WHERE newer.key = betimes_jobs.key AND newer.id > betimes_jobs.id
 )
 {_PRESENTED}
 """
 
 _SCHEDULED = """
 SELECT queue, min(run_at) FROM betimes_jobs NOT INDEXED
-WHERE id IN (SELECT value FROM json_each(?)) AND state = 'scheduled' GROUP BY queue
+WHERE place IN (SELECT value FROM json_each(?)) AND state = 'scheduled' GROUP BY queue
 """
 
 
@@ -91,7 +92,7 @@ def take(db: Connection, worker: int, want: Want, now: int, until: int) -> list[
     claims += select(now, until, min(want.limit, want.ahead) - len(claims))
     _load_large_payloads(db, claims)
     if claims:
-        db.execute(_TAKE, {"worker": worker, "now": now, "ids": _ids(claims)})
+        db.execute(_TAKE, {"worker": worker, "now": now, "places": _places(claims)})
     heads.refresh(db, want.queue)
     return claims
 
@@ -117,18 +118,19 @@ def settle(db: Connection, outcomes: Sequence[Outcome]) -> tuple[int, int | None
     waiting = []
     for end in outcomes:
         claim = end.claim
+        fence = (claim.place, claim.number, claim.worker)
         if end.kind == "done":
-            done.append((claim.id, claim.number, end.started_at, end.finished_at, end.result or ""))
+            done.append((*fence, end.started_at, end.finished_at, end.result or ""))
         elif end.kind == "failed":
-            failed.append((claim.id, claim.number, end.started_at, end.finished_at, end.error))
+            failed.append((*fence, end.started_at, end.finished_at, end.error))
         elif end.kind == "retry":
-            retry.append((claim.id, claim.number, end.started_at, end.retry_at, end.error))
+            retry.append((*fence, end.started_at, end.retry_at, end.error))
             waiting.append(claim)
         else:
-            unstarted.append((claim.id, claim.number, claim.held_key))
+            unstarted.append((*fence, claim.held_key))
             waiting.append(claim)
     stood = sum(execute_rows(db, sql, batch) for sql, batch in rows.items())
-    return stood, heads.lower(db, db.execute(_SCHEDULED, (_ids(waiting),))) if waiting else None
+    return stood, heads.lower(db, db.execute(_SCHEDULED, (_places(waiting),))) if waiting else None
 
 
 def put_back(db: Connection, worker: int, *, interrupted: bool) -> tuple[int, int | None]:
@@ -146,5 +148,5 @@ def put_back(db: Connection, worker: int, *, interrupted: bool) -> tuple[int, in
     return freed.rowcount, soonest
 
 
-def _ids(claims: Sequence[Claim]) -> str:
-    return msgspec.json.encode([claim.id for claim in claims]).decode()
+def _places(claims: Sequence[Claim]) -> str:
+    return msgspec.json.encode([claim.place for claim in claims]).decode()

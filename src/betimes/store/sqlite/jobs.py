@@ -16,10 +16,13 @@ _COLUMNS = ", ".join(f"job.{name}" for name in Record.__struct_fields__)
 _AS_JSON = f"json_array({_COLUMNS})"
 _RECORD = msgspec.json.Decoder(Record, strict=False)
 
-# A key's holder is always its newest job, so "newest unfinished, else newest" finds it too.
-_ID_OF_KEY = """coalesce(
-    (SELECT max(id) FROM betimes_jobs WHERE key = {key} AND (finished_at IS NULL) = 1),
-    (SELECT max(id) FROM betimes_jobs WHERE key = {key} AND (finished_at IS NULL) = 0)
+# A key's holder is always its newest job. Its other unfinished jobs have an index of their own.
+_ID_OF_KEY = """(
+    SELECT iif(holds_key, id, coalesce((
+        SELECT max(id) FROM betimes_jobs INDEXED BY betimes_jobs_key_under_way
+        WHERE key = {key} AND holds_key = 0 AND finished_at IS NULL
+    ), id))
+    FROM betimes_jobs INDEXED BY betimes_jobs_key WHERE key = {key} ORDER BY id DESC LIMIT 1
 )"""
 
 _BY_ID = f"SELECT {_AS_JSON} FROM betimes_jobs AS job WHERE id = ?1"
@@ -30,14 +33,16 @@ FROM json_each(?) AS wanted CROSS JOIN betimes_jobs AS job
 WHERE job.id = {_ID_OF_KEY.format(key="wanted.value")}
 """
 
+# A job's place is its due millisecond and the low bits of its id. If that is taken, it is -id.
 _INSERT = """
 INSERT INTO betimes_jobs (
-    id, queue, task, url, key, holds_key, priority, due_at, run_at, attempts, retain, created_at,
-    size, payload
+    place, id, queue, task, url, key, holds_key, priority, due_at, run_at, attempts, retain,
+    created_at, size, payload
 )
-SELECT column1, column2, column3, nullif(column4, ''), nullif(column5, ''), column5 != '', column6,
+SELECT iif(EXISTS (SELECT 1 FROM betimes_jobs WHERE place = wanted), -column1, wanted),
+    column1, column2, column3, nullif(column4, ''), nullif(column5, ''), column5 != '', column6,
     column7, column7, column8, column9, column10, length(CAST(column11 AS BLOB)), column11
-FROM (VALUES {rows})
+FROM (SELECT *, (column7 / 1000 << 20) + column1 % (1 << 20) AS wanted FROM (VALUES {rows}))
 """
 
 _UPDATE = """
@@ -48,16 +53,16 @@ FROM (VALUES {rows}) WHERE id = column1
 """
 
 _PRUNE = """
-DELETE FROM betimes_jobs WHERE id IN (
-    SELECT id FROM betimes_jobs INDEXED BY betimes_jobs_expiry
+DELETE FROM betimes_jobs WHERE place IN (
+    SELECT place FROM betimes_jobs INDEXED BY betimes_jobs_expiry
     WHERE (state = 'done' OR state = 'cancelled') AND finished_at + retain <= ? LIMIT ?
 )
 """
 
 
 def next_id(db: Connection) -> int:
-    [(last,)] = db.execute("SELECT max(seq) FROM sqlite_sequence WHERE name = 'betimes_jobs'")
-    return int(last or 0) + 1
+    [(last,)] = db.execute("SELECT id FROM betimes_last_id")
+    return int(last) + 1
 
 
 def get(db: Connection, ref: Ref) -> Record | None:
@@ -94,7 +99,8 @@ def insert(db: Connection, records: Sequence[Record]) -> None:
         )
         for job in records
     ]
-    execute_rows(db, _INSERT, rows)
+    if execute_rows(db, _INSERT, rows):
+        db.execute("UPDATE betimes_last_id SET id = ?", (records[-1].id,))
 
 
 def update(db: Connection, records: Sequence[Record]) -> None:

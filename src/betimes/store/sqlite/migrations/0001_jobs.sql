@@ -1,8 +1,11 @@
 -- Names carry a prefix, so that a store can share a file with an application's own tables.
 -- Times are microseconds since 1970 in UTC, and durations are microseconds.
 
+-- Rows lie in the order of `place`, which follows the first due time. Jobs that fall due together
+-- then share pages, and a batch of claims writes a few pages instead of one for each job.
 CREATE TABLE betimes_jobs (
-    id            INTEGER PRIMARY KEY AUTOINCREMENT,
+    place         INTEGER PRIMARY KEY,
+    id            INTEGER NOT NULL,
     queue         TEXT NOT NULL,
     task          TEXT NOT NULL,
     key           TEXT,
@@ -29,17 +32,30 @@ CREATE TABLE betimes_jobs (
     result        TEXT
 );
 
-CREATE INDEX betimes_jobs_due ON betimes_jobs (queue, priority DESC, run_at)
+CREATE UNIQUE INDEX betimes_jobs_id ON betimes_jobs (id);
+
+CREATE INDEX betimes_jobs_due ON betimes_jobs (queue, priority DESC, run_at, id)
     WHERE state = 'scheduled';
 
 CREATE INDEX betimes_jobs_claimed ON betimes_jobs (worker)
     WHERE worker IS NOT NULL;
 
-CREATE INDEX betimes_jobs_key ON betimes_jobs (key, finished_at IS NULL)
+-- Two indexes for keys, so that running a job changes only the small one.
+CREATE INDEX betimes_jobs_key ON betimes_jobs (key, id)
     WHERE key IS NOT NULL;
+
+CREATE INDEX betimes_jobs_key_under_way ON betimes_jobs (key, id)
+    WHERE key IS NOT NULL AND holds_key = 0 AND finished_at IS NULL;
+
+CREATE INDEX betimes_jobs_stopped ON betimes_jobs (state, id)
+    WHERE state = 'failed' OR state = 'paused';
 
 CREATE INDEX betimes_jobs_expiry ON betimes_jobs (finished_at + retain)
     WHERE state = 'done' OR state = 'cancelled';
+
+CREATE TABLE betimes_last_id (id INTEGER NOT NULL);
+
+INSERT INTO betimes_last_id VALUES (0);
 
 -- Every queue with a scheduled job has a row here, whose time is no later than that job's.
 -- Workers read this table to learn what is due, however many queues there are.
