@@ -101,7 +101,10 @@ class Arguments:
 
     def rebuild(self, payload: str) -> dict[str, Any]:
         """The keyword arguments for the handler, or InvalidJob if the payload does not fit it."""
-        values = asdict(payloads.decode(self._label, payload, self._decoder))
+        try:
+            values = asdict(self._decoder.decode(payload))
+        except msgspec.DecodeError as error:
+            raise InvalidJob(f"{self._label}: {payloads.explain(error)}") from None
         if self._extra is not None:
             for name, raw in _RAW_FIELDS.decode(payload).items():
                 if name not in values:

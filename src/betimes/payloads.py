@@ -52,7 +52,7 @@ def decode(field: str, data: bytes | str | msgspec.Raw, decoder: msgspec.json.De
         raise InvalidJob(f"{field} is not valid JSON: {_locate(data) or error}") from None
 
 
-def explain(error: msgspec.ValidationError) -> str:
+def explain(error: msgspec.DecodeError) -> str:
     """msgspec's message, without the notation that users have not met."""
     text = str(error).replace("`$.", "`").replace("`$[", "`[").removeprefix("Object ")
     return text if len(text) <= 300 else f"{text[:200]}...{text[-97:]}"

@@ -1,0 +1,34 @@
+# Each target sets up what it needs in $(VENV). Choose the interpreter with PYTHON=...
+VENV ?= .venv
+BIN := $(VENV)/bin
+IS_NEW_ENOUGH := import sys; sys.exit(sys.version_info < (3, 11))
+PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$p -c '$(IS_NEW_ENOUGH)' 2>/dev/null && echo $$p && break; done)
+
+.PHONY: run test test-install lint bench
+
+run: $(VENV)/.has-run
+	$(BIN)/betimes serve examples.quickstart:app
+
+test: $(VENV)/.has-dev
+	$(BIN)/pytest -m "not install"
+
+test-install: $(VENV)/.has-dev
+	$(BIN)/pytest -m install
+
+lint: $(VENV)/.has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.has-bench
+	$(BIN)/python -m benchmarks $(PARTS)
+
+$(BIN)/pip:
+	@test -n "$(PYTHON)" || { echo "Betimes needs Python 3.11 or later; name it with PYTHON=..."; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".$(if $(filter run,$*),,[$*])"
+	touch $@

@@ -1,0 +1,66 @@
+"""Runs the examples of each page, in order, as a reader would."""
+
+import re
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import eventually, need
+from tests.support.site import ROOT
+
+BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.S | re.M)
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def free_ports(count):
+    probes = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    ports = [str(probe.getsockname()[1]) for probe in probes]
+    for probe in probes:
+        probe.close()
+    return ports
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
+)
+def test_the_examples_run(site, page):
+    text = page.read_text()
+    if "\ncurl " in text:
+        need("curl")
+    api, receiver = free_ports(2)
+    text = re.sub(r"\b8000\b", receiver, re.sub(r"\b3000\b", api, text))
+    site.env |= {"PATH": f"{Path(sys.executable).parent}:{site.env['PATH']}", "BETIMES_PORT": api}
+
+    def run(*command):
+        done = subprocess.run(
+            command, cwd=site.folder, env=site.env, capture_output=True, text=True
+        )
+        assert done.returncode == 0 and '"detail"' not in done.stdout, done.stdout + done.stderr
+
+    for language, code in BLOCK.findall(text):
+        if language == "python":
+            named = re.match(r"# (\w+\.py)\n", code)
+            (site.folder / (named[1] if named else "example.py")).write_text(code)
+            if not named:
+                run(sys.executable, "example.py")
+            continue
+        for line in code.replace("\\\n", "").splitlines():
+            if re.match("betimes (serve|worker)", line):
+                site.start("sh", "-c", f"exec {line}").ready()
+            elif line.endswith("&"):
+                site.start("sh", "-c", line.removesuffix("&"))
+            else:
+                run("sh", "-c", line)
+    if "receiver.py" in text:
+        eventually(lambda: site.jobs.count(state="done"))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)", page.read_text()):
+        target = (page.parent / path) if path else page
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+        assert not anchor or anchor in [each.lower().replace(" ", "-") for each in headings]
