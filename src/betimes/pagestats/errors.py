@@ -1,0 +1,7 @@
+"""What ends a run. Trouble with a single page does not: it goes in that page's row."""
+
+from betimes import BetimesError
+
+
+class PagestatsError(BetimesError):
+    """The source, the destination or an option is unusable. The message holds no password."""
