@@ -11,7 +11,9 @@ run: $(VENV)/.has-run
 	$(BIN)/betimes serve examples.quickstart:app
 
 test: $(VENV)/.has-dev
-	$(BIN)/pytest -m "not install"
+	@# The tests start hundreds of processes, which must not each compile the package anew.
+	$(BIN)/python -m compileall -q src tests
+	$(BIN)/pytest -m "not install" --numprocesses 2 --dist worksteal
 
 test-install: $(VENV)/.has-dev
 	$(BIN)/pytest -m install

@@ -5,7 +5,7 @@ import platform
 import sqlite3
 import sys
 
-from benchmarks import accept, drain, footprint, lateness
+from benchmarks import accept, balance, drain, footprint, lateness, stages
 
 PARTS = {
     "lateness": lateness.sparse,
@@ -14,6 +14,9 @@ PARTS = {
     "drain": drain.run,
     "accept": accept.run,
     "footprint": footprint.run,
+    "threads": stages.threads,
+    "processes": stages.processes,
+    "auto": balance.run,
 }
 
 

@@ -5,6 +5,7 @@ import sys
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from pathlib import Path
 from typing import Annotated, Any, Literal
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -49,9 +50,11 @@ def build(still):
 
 def test_the_public_names():
     assert " ".join(betimes.__all__) == (
-        "App BetimesError Clock CurrentJob Fail InvalidJob Job JobNotFound KeyHeld PreparedJob "
-        "Retry StoreBusy StoreError Task TooLate WrongState current_job"
+        "App BetimesError Checkpoint Clock CurrentJob Fail Feed Instead InvalidJob Job JobNotFound "
+        "KeyHeld Pipeline PreparedJob Report Retry StageReport Stop StoreBusy StoreError Task "
+        "TooLate WorkerLost WrongState current_job current_worker"
     )
+    assert all(getattr(betimes, name).__doc__ for name in betimes.__all__)
 
 
 def test_arguments_are_stored_by_name_without_defaults(still, build):
@@ -89,6 +92,7 @@ def test_delay_counts_from_each_enqueue(build, still, time):
         (str, "\0 \u2028 🏠"),
         (Any, {"a": [1, None, True, 1.5]}),
         (Any, nested(63)),
+        (object, [1]),
         ("Point", Point(1)),
         (Token, Token("a")),
     ],
@@ -117,6 +121,7 @@ def test_a_handler_gets_the_value_that_was_enqueued(app, work, kind, value):
         ((7, "farm", 1), {}, "3 positional"),
         ((7,), {"village": 8}, "`village` is given twice"),
         ((7,), {"colour": "red"}, "colour"),
+        ((7,), {"delay": 5}, r"write \.using\(delay="),
         ((7, "\ud800"), {}, "house"),
         ((7, UUID(int=1)), {}, "house"),
         ((7, "x" * 2**20), {}, "house.*1 MiB"),
@@ -194,6 +199,17 @@ def test_what_cannot_be_a_task_is_refused_where_it_is_defined(app, build):
         app.task(generator)
     with pytest.raises(TypeError, match="`items`"):
         app.task(lambda *items: None)
+
+    def copy(path: list[Path]): ...
+
+    with pytest.raises(TypeError, match="`path` has no JSON form: Path"):
+        app.task(copy)
+    with pytest.raises(ValueError, match="cannot have a timeout"):
+        app.task(timeout=1)(lambda: None)
+    with pytest.raises(TypeError, match="one list"):
+        app.task(name="t", batch=2)(lambda a, b: None)
+    with pytest.raises(InvalidJob, match="needs within"):
+        app.pipeline("p", betimes.Pipeline().batch(2).map(len))
     with pytest.raises(TypeError, match="name="):
         app.task("build")
     for option in ({"workers": 0}, {"attempts": 0}, {"retain": -1}, {"backoff": "x"}, {"name": ""}):
@@ -251,7 +267,8 @@ def test_the_store_is_the_argument_then_the_variable_then_the_default(tmp_path, 
 
 def test_a_type_checker_catches_wrong_arguments(tmp_path):
     source = """\
-from betimes import App, Job
+from typing import Iterable, TextIO
+from betimes import App, Job, Pipeline
 app = App()
 @app.task
 def build(village: int, house: str) -> int: return 1
@@ -263,6 +280,22 @@ build.enqueue("7", "farm")  # wrong
 build.using(delay=1).enqueue(7)  # wrong
 build.prepare(7, "farm", colour="red")  # wrong
 build.using(dealy=1)  # wrong
+@app.task(batch=10)
+def fold(hits: list[int]) -> None: ...
+fold.enqueue(1)
+fold.enqueue([1])  # wrong
+def size(text: str) -> int: return 1
+async def fetch(number: int) -> bytes: return b""
+def write(rows: list[bytes], db: TextIO) -> float: return 1
+stats = Pipeline[str]().map(size).filter(lambda n: n > 1).map(fetch, workers=2).batch(9, within=1)
+written: list[float] = list(stats.map(write, setup=lambda: open("a")).stream(["a"]))
+pages: list[bytes] = list(stats.flat_map(lambda rows: rows).stream(["a"]))
+Pipeline().map(size).map(lambda n: n + 1).run(["a"])
+stats.map(size)  # wrong
+stats.run([1])  # wrong
+texts: Iterable[str] = stats.stream(["a"])  # wrong
+app.pipeline("stats", stats).using(delay=1).enqueue("a")
+app.pipeline("stats", stats).enqueue(1)  # wrong
 async def main() -> None:
     good: Job = await app.ajobs.reschedule(1, shift=-3)
     await mail.aenqueue(5)  # wrong

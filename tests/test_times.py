@@ -52,7 +52,17 @@ def test_instants(value):
 
 
 @pytest.mark.parametrize(
-    "value", ["2030-01-01T00:00:00", "2030-01-01 02:00", "2030-01-01", 1893456000000, -1, "1e999"]
+    "value",
+    [
+        "2030-01-01T00:00:00",
+        "2030-01-01 02:00",
+        "2030-01-01",
+        1893456000000,
+        -1,
+        90,
+        "20300101",
+        "1e999",
+    ],
 )
 def test_values_that_are_no_instant(value):
     with pytest.raises(InvalidJob, match=r"^at "):

@@ -1,38 +1,84 @@
-"""Durable timers and background jobs that run on time."""
+"""Durable timers, background jobs and staged pipelines."""
 
-from betimes.app import App
-from betimes.clock import Clock
-from betimes.current import CurrentJob, current_job
-from betimes.errors import (
-    BetimesError,
-    InvalidJob,
-    JobNotFound,
-    KeyHeld,
-    StoreBusy,
-    StoreError,
-    TooLate,
-    WrongState,
-)
-from betimes.job import Job
-from betimes.retries import Fail, Retry
-from betimes.task import PreparedJob, Task
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from betimes.app import App
+    from betimes.clock import Clock
+    from betimes.current import CurrentJob, current_job
+    from betimes.errors import (
+        BetimesError,
+        InvalidJob,
+        JobNotFound,
+        KeyHeld,
+        StoreBusy,
+        StoreError,
+        TooLate,
+        WrongState,
+    )
+    from betimes.job import Job
+    from betimes.pipeline.checkpoint import Checkpoint
+    from betimes.pipeline.pipeline import Pipeline
+    from betimes.pipeline.report import Report, StageReport
+    from betimes.pipeline.signals import Instead, Stop, WorkerLost, current_worker
+    from betimes.pipeline.source import Feed
+    from betimes.retries import Fail, Retry
+    from betimes.task import PreparedJob, Task
+else:
+    # Names load on first use, so that pipelines and their worker processes never load the store.
+    _HOMES = {
+        "app": "App",
+        "clock": "Clock",
+        "current": "CurrentJob current_job",
+        "errors": "BetimesError InvalidJob JobNotFound KeyHeld StoreBusy StoreError TooLate "
+        "WrongState",
+        "job": "Job",
+        "pipeline.checkpoint": "Checkpoint",
+        "pipeline.pipeline": "Pipeline",
+        "pipeline.report": "Report StageReport",
+        "pipeline.signals": "Instead Stop WorkerLost current_worker",
+        "pipeline.source": "Feed",
+        "retries": "Fail Retry",
+        "task": "PreparedJob Task",
+    }
+
+    def __getattr__(name):
+        for home, names in _HOMES.items():
+            if name in names.split():
+                value = globals()[name] = getattr(importlib.import_module(f"betimes.{home}"), name)
+                return value
+        raise AttributeError(f"module 'betimes' has no attribute {name!r}")
+
+    def __dir__():
+        return __all__
+
 
 __all__ = [
     "App",
     "BetimesError",
+    "Checkpoint",
     "Clock",
     "CurrentJob",
     "Fail",
+    "Feed",
+    "Instead",
     "InvalidJob",
     "Job",
     "JobNotFound",
     "KeyHeld",
+    "Pipeline",
     "PreparedJob",
+    "Report",
     "Retry",
+    "StageReport",
+    "Stop",
     "StoreBusy",
     "StoreError",
     "Task",
     "TooLate",
+    "WorkerLost",
     "WrongState",
     "current_job",
+    "current_worker",
 ]

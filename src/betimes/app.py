@@ -2,32 +2,30 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from datetime import datetime, timedelta
+from datetime import datetime
 from types import MappingProxyType
-from typing import Any, ParamSpec, TypeVar, overload
+from typing import Any, ParamSpec, TypeVar, Unpack, overload
 
+from betimes import references
 from betimes.client import Client
 from betimes.clock import Clock
 from betimes.errors import InvalidJob, shown
 from betimes.job import Job
 from betimes.jobs import AsyncJobs, Jobs
-from betimes.options import (
-    DEFAULT_ATTEMPTS,
-    DEFAULT_RETAIN,
-    MAX_ATTEMPTS,
-    Target,
-    check_integer,
-    check_name,
-)
-from betimes.retries import backoff_from
-from betimes.store import Accepted, NewJob, queues
-from betimes.task import PreparedJob, Task
+from betimes.options import check_integer
+from betimes.pipeline.pipeline import Pipeline
+from betimes.store import Accepted, NewJob
+from betimes.task import BatchTask, Definition, PipelineTask, PreparedJob, Task
+from betimes.task_options import JobOptions, TaskOptions, pipeline_settings, task_settings
 from betimes.times import Duration, duration, to_datetime
 
 P = ParamSpec("P")
 R = TypeVar("R")
+T = TypeVar("T")
+D = TypeVar("D", bound=Definition[...])
 
-MAX_WORKERS = 10_000
+DEFAULT_WITHIN = 0.05
+MAX_BATCH = 100_000
 
 
 class App:
@@ -41,8 +39,8 @@ class App:
         self, db: str | os.PathLike[str] | None = None, *, clock: Clock | None = None
     ) -> None:
         self.client = Client(db, clock or Clock())
-        self._tasks: dict[str, Task[..., Any]] = {}
-        self.tasks: Mapping[str, Task[..., Any]] = MappingProxyType(self._tasks)
+        self._tasks: dict[str, Definition[...]] = {}
+        self.tasks: Mapping[str, Definition[...]] = MappingProxyType(self._tasks)
         self.jobs = Jobs(self.client)
         self.ajobs = AsyncJobs(self.jobs)
 
@@ -51,57 +49,70 @@ class App:
 
     @overload
     def task(
-        self,
-        /,
-        *,
-        name: str | None = ...,
-        workers: int | None = ...,
-        attempts: int = ...,
-        backoff: Duration | Callable[[int], Duration] = ...,
-        retain: Duration = ...,
-        http: bool = ...,
-    ) -> Callable[[Callable[P, R]], Task[P, R]]: ...
+        self, /, *, batch: int, within: Duration = ..., **options: Unpack[TaskOptions]
+    ) -> Callable[[Callable[[list[T]], R]], BatchTask[T, R]]: ...
+
+    @overload
+    def task(self, /, **options: Unpack[TaskOptions]) -> Callable[[Callable[P, R]], Task[P, R]]: ...
 
     def task(
         self,
-        handler: Callable[P, R] | None = None,
+        handler: Any = None,
         /,
         *,
-        name: str | None = None,
-        workers: int | None = None,
-        attempts: int = DEFAULT_ATTEMPTS,
-        backoff: Duration | Callable[[int], Duration] = 1,
-        retain: Duration = timedelta(microseconds=DEFAULT_RETAIN),
-        http: bool = True,
-    ) -> Task[P, R] | Callable[[Callable[P, R]], Task[P, R]]:
+        batch: int | None = None,
+        within: Duration | None = None,
+        **options: Unpack[TaskOptions],
+    ) -> Any:
         """Make a `def` or `async def` function a task. Use as `@app.task` or `@app.task(...)`.
 
-        `name` is what stored jobs call it: by default the function's. `workers` is how many of its
-        jobs one worker process runs at once: 8 threads, or 64 coroutines. A job fails after
-        `attempts` errors. `backoff` is the first wait between them, which doubles up to an hour,
-        or a function from the failed attempt's number to the wait. Done and cancelled jobs are
-        kept for `retain`. With `http=False` it cannot be enqueued over HTTP.
+        - `name`: what stored jobs call it. By default the function's.
+        - `mode="process"`: run it in processes of its own, not on threads.
+        - `workers`: how many of its jobs one worker runs at once. By default 8 threads,
+          64 coroutines, or a process for each CPU.
+        - `attempts`: a job fails after this many errors. `backoff` is the first wait between them,
+          which doubles up to an hour, or a function from the failed attempt's number to the wait.
+        - `timeout`: cancel an async attempt, or kill a process, after this long.
+        - `retain`: how long done and cancelled jobs are kept.
+        - `batch`: the handler takes a list of up to this many items, each of which is a job. The
+          first waits at most `within` for the others.
+        - `http=False`: it cannot be enqueued over HTTP.
         """
 
-        def register(handler: Callable[P, R]) -> Task[P, R]:
+        def register(handler: Any) -> Definition[...]:
             if not callable(handler):
                 raise TypeError(f"app.task takes a function, not {shown(handler)}; use name=")
-            called = check_name("name", getattr(handler, "__name__", "") if name is None else name)
-            if called in self._tasks:
-                raise ValueError(f"a task named {called!r} exists; give this one another name=")
-            if workers is not None:
-                check_integer("workers", workers, 1, MAX_WORKERS)
-            target = Target(
-                queues.TASK + called,
-                called,
-                attempts=check_integer("attempts", attempts, 1, MAX_ATTEMPTS),
-                retain=duration("retain", retain),
-            )
-            task = Task(self.client, handler, target, workers, backoff_from(backoff), http)
-            self._tasks[called] = task
-            return task
+            settings = task_settings(self, self.client, handler, options)
+            if batch is not None:
+                wait = DEFAULT_WITHIN if within is None else within
+                duration("within", wait)
+                size = check_integer("batch", batch, 1, MAX_BATCH)
+                return self._add(BatchTask(settings, handler, size, wait))
+            if within is not None:
+                raise InvalidJob("within needs batch")
+            return self._add(Task(settings, handler))
 
         return register if handler is None else register(handler)
+
+    def pipeline(
+        self, name: str, pipeline: Pipeline[T, Any], **options: Unpack[JobOptions]
+    ) -> PipelineTask[T]:
+        """Put a pipeline behind durable jobs: each job is one input, enqueued as a task's would be.
+
+        A job is done when everything made from it has left the last stage. An error fails its
+        attempt, and the retry starts at the first stage. The options are those of `task`.
+        """
+        settings = pipeline_settings(self, self.client, name, pipeline, options)
+        return self._add(PipelineTask(settings, pipeline))
+
+    def _add(self, task: D) -> D:
+        if task.name in self._tasks:
+            raise ValueError(f"a task named {task.name!r} exists; give this one another name")
+        self._tasks[task.name] = task
+        return task
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return references.load_app, (*references.find(self), self.client.store.location)
 
     def enqueue_many(self, prepared: Iterable[PreparedJob]) -> list[Job]:
         """Store the results of `task.prepare(...)` in one commit: all of them, or none."""

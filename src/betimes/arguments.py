@@ -3,19 +3,36 @@
 import inspect
 import typing
 from collections.abc import Callable, Mapping
-from typing import Any
+from contextlib import suppress
+from typing import Any, Protocol, Self
 
 import msgspec
 from msgspec.structs import asdict
 
-from betimes import payloads
-from betimes.errors import InvalidJob, shown
+from betimes import fit, payloads
+from betimes.errors import InvalidJob
 
 _RAW_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_JOB_OPTIONS = frozenset({"delay", "at", "key", "if_exists", "priority", "attempts"})
 _SEQUENCES = (
     msgspec.inspect.CollectionType,
     msgspec.inspect.TupleType,
 )
+
+
+class Codec(Protocol):
+    """From a caller's values to a job's payload, and from that to what the handler takes."""
+
+    def takes(self, name: str) -> bool: ...
+
+    def from_call(self, args: tuple[object, ...], kwargs: dict[str, object]) -> str: ...
+
+    def from_text(self, values: Mapping[str, str | list[str]]) -> str: ...
+
+    def check(self, payload: str) -> None:
+        """Refuse JSON that does not fit."""
+
+    def rebuild(self, payload: str) -> Any: ...
 
 
 class Arguments:
@@ -29,10 +46,7 @@ class Arguments:
         fields: list[tuple[str, Any] | tuple[str, Any, Any]] = []
         for name, parameter in inspect.signature(handler).parameters.items():
             kind = _resolve(parameter.annotation, handler)
-            try:
-                decoder = msgspec.json.Decoder(kind)
-            except TypeError as error:
-                raise TypeError(f"{task}: `{name}` has no JSON form: {error}") from None
+            decoder = fit.decoder(f"{task}: `{name}`", kind)
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
                 raise TypeError(f"{task}: arguments are stored by name, so `{name}` needs one")
             if parameter.kind is parameter.VAR_KEYWORD:
@@ -51,6 +65,14 @@ class Arguments:
         self._decoder = msgspec.json.Decoder(self._shape)
         self._lists = {name for name, kind in self._types.items() if _takes_list(kind)}
 
+    def takes(self, name: str) -> bool:
+        return name in self._types
+
+    def check(self, payload: str) -> None:
+        values = self.rebuild(payload)
+        if payload.count("{") > 1:
+            fit.refuse_unread(self._label, msgspec.json.decode(payload), values)
+
     def from_call(self, args: tuple[object, ...], kwargs: dict[str, object]) -> str:
         """The payload for a Python call. Defaults are left out: the running code supplies them."""
         if len(args) > len(self._positional):
@@ -62,6 +84,11 @@ class Arguments:
         if len(values) < len(args) + len(kwargs):
             twice = next(name for name in self._positional if name in kwargs)
             raise InvalidJob(f"{self._label}: `{twice}` is given twice")
+        for name in _JOB_OPTIONS.intersection(kwargs):
+            if name not in self._types and self._extra is None:
+                raise InvalidJob(
+                    f"{name} is an option of the job: write .using({name}=...).enqueue()"
+                )
         try:
             payload = payloads.encode(self._label, values)
         except InvalidJob:
@@ -70,11 +97,8 @@ class Arguments:
             raise
         rebuilt = self.rebuild(payload)
         for name, value in values.items():
-            if not _survives(value, rebuilt[name]):
-                raise InvalidJob(
-                    f"{self._label}: `{name}` is {shown(value)}, but the handler would get "
-                    f"{shown(rebuilt[name])}; pass a JSON value, or annotate its exact type"
-                )
+            if value != rebuilt[name]:
+                fit.refuse_changed(f"{self._label}: `{name}`", value, rebuilt[name])
         return payload
 
     def from_text(self, values: Mapping[str, str | list[str]]) -> str:
@@ -91,8 +115,8 @@ class Arguments:
                     for name, value in given.items()
                     if name not in typed
                 }
-        except msgspec.ValidationError as error:
-            raise InvalidJob(f"{self._label}: {payloads.explain(error)}") from None
+        except Exception as error:
+            raise fit.misfit(self._label, error) from None
         if len(typed) > len(given):
             typed = {name: typed[name] for name in given}
         payload = payloads.encode(self._label, typed)
@@ -103,8 +127,8 @@ class Arguments:
         """The keyword arguments for the handler, or InvalidJob if the payload does not fit it."""
         try:
             values = asdict(self._decoder.decode(payload))
-        except msgspec.DecodeError as error:
-            raise InvalidJob(f"{self._label}: {payloads.explain(error)}") from None
+        except Exception as error:
+            raise fit.misfit(self._label, error) from None
         if self._extra is not None:
             for name, raw in _RAW_FIELDS.decode(payload).items():
                 if name not in values:
@@ -112,12 +136,69 @@ class Arguments:
         return values
 
 
+class Item:
+    """The codec for a batch task or a pipeline, where the payload is the one item itself."""
+
+    def __init__(self, task: str, kind: Any) -> None:
+        self._label = f"item of {task}"
+        self._decoder = fit.decoder(self._label, kind)
+
+    @classmethod
+    def of_batch(cls, task: str, handler: Callable[..., object]) -> Self:
+        try:
+            inspect.signature(handler).bind([])
+        except TypeError:
+            raise TypeError(f"{task}: a batch handler takes one list of items") from None
+        return cls.of_stage(task, handler, 1)
+
+    @classmethod
+    def of_stage(cls, task: str, function: Callable[..., object] | None, lists: int | None) -> Self:
+        """Typed by a function's first parameter, which holds the items `lists` deep."""
+        kind: Any = Any
+        # Many built-in functions have no signature.
+        with suppress(ValueError, StopIteration):
+            if function is not None:
+                first = next(iter(inspect.signature(function).parameters.values()))
+                kind = _resolve(first.annotation, function)
+        for _ in range(lists or 0):
+            kind = next(iter(typing.get_args(kind)), Any)
+        return cls(task, kind)
+
+    def takes(self, name: str) -> bool:
+        info = msgspec.inspect.type_info(self._decoder.type)
+        return any(field.name == name for field in getattr(info, "fields", ()))
+
+    def from_call(self, args: tuple[object, ...], kwargs: dict[str, object]) -> str:
+        if len(args) != 1 or kwargs:
+            raise InvalidJob(f"each job is one {self._label}: pass it as the only argument")
+        payload = payloads.encode(self._label, args[0])
+        fit.refuse_changed(self._label, args[0], self.rebuild(payload))
+        return payload
+
+    def from_text(self, values: Mapping[str, str | list[str]]) -> str:
+        try:
+            item = msgspec.convert(values, self._decoder.type, strict=False)
+        except Exception as error:
+            raise fit.misfit(self._label, error) from None
+        fit.refuse_unread(self._label, values, item)
+        return self.from_call((item,), {})
+
+    def check(self, payload: str) -> None:
+        fit.refuse_unread(self._label, msgspec.json.decode(payload), self.rebuild(payload))
+
+    def rebuild(self, payload: str) -> Any:
+        try:
+            return self._decoder.decode(payload)
+        except Exception as error:
+            raise fit.misfit(self._label, error) from None
+
+
 def _resolve(annotation: object, handler: Callable[..., object]) -> Any:
     """Evaluate one annotation. The others, such as the return type, may be unimportable."""
     if annotation is inspect.Parameter.empty:
         return Any
     holder = type("Holder", (), {"__annotations__": {"value": annotation}})
-    names = getattr(inspect.unwrap(handler), "__globals__", {})
+    names = getattr(inspect.unwrap(getattr(handler, "func", handler)), "__globals__", {})
     return typing.get_type_hints(holder, names, include_extras=True)["value"]
 
 
@@ -130,22 +211,3 @@ def _takes_list(kind: Any) -> bool:
     info = msgspec.inspect.type_info(kind)
     choices = info.types if isinstance(info, msgspec.inspect.UnionType) else (info,)
     return any(isinstance(choice, _SEQUENCES) for choice in choices)
-
-
-def _survives(given: Any, rebuilt: Any) -> bool:
-    """Whether JSON brings a value back as it was, but for tuples that become lists."""
-    if given == rebuilt:
-        return True
-    if isinstance(given, list | tuple) and isinstance(rebuilt, list | tuple):
-        return len(given) == len(rebuilt) and all(map(_survives, given, rebuilt))
-    if isinstance(given, dict) and isinstance(rebuilt, dict):
-        return given.keys() == rebuilt.keys() and all(
-            _survives(value, rebuilt[name]) for name, value in given.items()
-        )
-    # A class may have no equality of its own, so compare what it holds.
-    if type(given) is not type(rebuilt):
-        return False
-    plain = msgspec.to_builtins(given)
-    if type(plain) is type(given):
-        return False
-    return _survives(plain, msgspec.to_builtins(rebuilt))

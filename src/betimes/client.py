@@ -12,6 +12,7 @@ class Client:
     def __init__(self, db: str | os.PathLike[str] | None, clock: Clock) -> None:
         self._db = None if db is None else os.fspath(db)
         self._clock = clock
+        self.is_redirected = False
         # A relative path keeps its meaning if the program changes folder later.
         self._folder = Path.cwd()
 
@@ -34,6 +35,7 @@ class Client:
         self.close()
         self.__dict__.pop("commits", None)
         self._db = db
+        self.is_redirected = True
         self._folder = Path.cwd()
 
     def close(self) -> None:

@@ -8,7 +8,7 @@ import msgspec
 
 from betimes import payloads
 from betimes.app import App
-from betimes.arguments import Arguments
+from betimes.arguments import Codec
 from betimes.errors import InvalidJob, shown
 from betimes.job import IfExists
 from betimes.options import DEFAULT_PRIORITY, Target, check_name, check_options
@@ -37,8 +37,8 @@ class JobRequest(msgspec.Struct, forbid_unknown_fields=True, gc=False):
 
 @dataclass(frozen=True)
 class Intake:
-    tasks: Mapping[str, tuple[Target, Arguments | None]]
-    """The Python tasks on offer. Without its Arguments, a payload is checked only when it runs."""
+    tasks: Mapping[str, tuple[Target, Codec | None]]
+    """The Python tasks on offer. Without its codec, a payload is checked only when it runs."""
     rules: list[addresses.Rule]
     forward: str | None = None
     withheld: frozenset[str] = field(default_factory=frozenset)
@@ -60,14 +60,14 @@ class Intake:
         if text is None:
             payload = payloads.compact("payload", request.payload)
             if arguments is not None:
-                arguments.rebuild(payload)
+                arguments.check(payload)
         elif arguments is None:
             payload = payloads.encode("payload", text)
         else:
             payload = arguments.from_text(text)
         return options.new_job(target, payload, now)
 
-    def _route(self, request: JobRequest) -> tuple[Target, Arguments | None]:
+    def _route(self, request: JobRequest) -> tuple[Target, Codec | None]:
         if request.url is not None:
             name = "webhook" if request.task is None else check_name("task", request.task)
             url = addresses.parse_url("url", request.url)
@@ -90,10 +90,14 @@ class Intake:
 
 def http_intake(app: App, allowed: Iterable[str] = (), forward: str | None = None) -> Intake:
     return Intake(
-        {name: (task.target, task.arguments) for name, task in app.tasks.items() if task.http},
+        {
+            name: (task.target, task.arguments)
+            for name, task in app.tasks.items()
+            if task.settings.http
+        },
         [addresses.parse_rule(text) for text in allowed],
         forward,
-        frozenset(name for name, task in app.tasks.items() if not task.http),
+        frozenset(name for name, task in app.tasks.items() if not task.settings.http),
     )
 
 

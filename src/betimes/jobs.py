@@ -201,7 +201,9 @@ def _check_ref(ref: Ref) -> Ref:
 
 
 def _not_found(ref: Ref) -> JobNotFound:
-    return JobNotFound(f"no job has the {'key' if isinstance(ref, str) else 'id'} {shown(ref)}")
+    if isinstance(ref, int):
+        return JobNotFound(f"no job has the id {shown(ref)}")
+    return JobNotFound(f"no job has the key {shown(ref)}{'; an id is an int' * ref.isdigit()}")
 
 
 def _pauses(ref: Ref, timeout: Duration | None) -> Iterator[float]:

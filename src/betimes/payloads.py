@@ -23,7 +23,7 @@ def encode(field: str, value: object) -> str:
         data = msgspec.json.encode(value)
     except RecursionError:
         raise _too_deep(field) from None
-    except (TypeError, ValueError, OverflowError, msgspec.EncodeError) as error:
+    except Exception as error:
         raise InvalidJob(f"{field} cannot be stored as JSON: {error}") from None
     _check_limits(field, data)
     return data.decode()
@@ -52,7 +52,7 @@ def decode(field: str, data: bytes | str | msgspec.Raw, decoder: msgspec.json.De
         raise InvalidJob(f"{field} is not valid JSON: {_locate(data) or error}") from None
 
 
-def explain(error: msgspec.DecodeError) -> str:
+def explain(error: Exception) -> str:
     """msgspec's message, without the notation that users have not met."""
     text = str(error).replace("`$.", "`").replace("`$[", "`[").removeprefix("Object ")
     return text if len(text) <= 300 else f"{text[:200]}...{text[-97:]}"

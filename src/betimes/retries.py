@@ -18,13 +18,13 @@ class Retry(Exception):
     """
 
     def __init__(
-        self, delay: Duration | None = None, reason: str = "the handler asked for a retry"
+        self, delay: Duration | None = None, reason: object = "the handler asked for a retry"
     ) -> None:
-        super().__init__(delay, reason)
+        super().__init__(delay, str(reason))
         if delay is not None:
             duration("delay", delay)
         self.delay = delay
-        self.reason = reason
+        self.reason = str(reason)
 
     def __str__(self) -> str:
         return self.reason
@@ -33,8 +33,8 @@ class Retry(Exception):
 class Fail(Exception):
     """Raise in a handler to fail the job at once, however many attempts are left."""
 
-    def __init__(self, reason: str = "the handler gave up") -> None:
-        super().__init__(reason)
+    def __init__(self, reason: object = "the handler gave up") -> None:
+        super().__init__(str(reason))
 
 
 def doubling(first: int) -> Backoff:

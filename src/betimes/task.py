@@ -4,24 +4,40 @@ import functools
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Generic, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar
 
 import msgspec
 
-from betimes.arguments import Arguments
+from betimes import references
+from betimes.arguments import Arguments, Codec, Item
 from betimes.client import Client
 from betimes.job import IfExists, Job
 from betimes.options import DEFAULT_PRIORITY, Options, Target, check_options
+from betimes.pipeline.pipeline import Pipeline
+from betimes.pipeline.stage import Mode
 from betimes.retries import Backoff
 from betimes.store import NewJob
 from betimes.times import Duration
 
 P = ParamSpec("P")
+T = TypeVar("T")
 R_co = TypeVar("R_co", covariant=True)
 
-DEFAULT_THREADS = 8
-DEFAULT_COROUTINES = 64
+
+@dataclass(frozen=True)
+class Settings:
+    """A task's checked options, and the app that it belongs to."""
+
+    app: object
+    client: Client
+    target: Target
+    backoff: Backoff
+    http: bool
+    mode: Mode = "thread"
+    workers: int = 1
+    timeout: float | None = None
 
 
 class PreparedJob(msgspec.Struct, frozen=True):
@@ -39,7 +55,7 @@ class PreparedJob(msgspec.Struct, frozen=True):
 class Enqueuer(Generic[P]):
     """A task with job options set, as `Task.using` returns it. It can be used many times."""
 
-    def __init__(self, task: "Task[P, object]", options: Options) -> None:
+    def __init__(self, task: "Definition[P]", options: Options) -> None:
         self._task = task
         self._options = options
 
@@ -62,43 +78,31 @@ class Enqueuer(Generic[P]):
         return accepted.record.job(client.now())
 
 
-class Task(Enqueuer[P], Generic[P, R_co]):
-    """A function that jobs run, made by `@app.task`. Calling it runs it here and now."""
+class Definition(Enqueuer[P]):
+    """What every kind of task has."""
 
-    def __init__(
-        self,
-        client: Client,
-        handler: Callable[P, R_co],
-        target: Target,
-        workers: int | None,
-        backoff: Backoff,
-        http: bool,
-    ) -> None:
-        if inspect.isgeneratorfunction(handler) or inspect.isasyncgenfunction(handler):
-            raise TypeError(f"{target.task} is a generator, so calling it would run nothing")
+    def __init__(self, settings: Settings) -> None:
         super().__init__(self, Options())
-        functools.update_wrapper(self, handler, updated=())
-        self.client = client
-        self.handler = handler
-        self.target = target
-        self.name = target.task
-        self.is_async = inspect.iscoroutinefunction(handler)
-        self.workers = workers or (DEFAULT_COROUTINES if self.is_async else DEFAULT_THREADS)
-        self.backoff = backoff
-        self.http = http
+        self.settings = settings
+        self.client = settings.client
+        self.target = settings.target
+        self.name = settings.target.task
         # A bad signature is refused here, unless it names a class that is defined further down.
         with suppress(NameError):
             _ = self.arguments
 
     @functools.cached_property
-    def arguments(self) -> Arguments:
-        return Arguments(self.name, self.handler)
+    def arguments(self) -> Codec:
+        return self._codec()
 
-    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R_co:
-        return self.handler(*args, **kwargs)
+    def _codec(self) -> Codec:
+        raise NotImplementedError
 
     def __repr__(self) -> str:
-        return f"<Task {self.name}>"
+        return f"<{type(self).__name__} {self.name}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return references.load_task, (self.settings.app, self.name)
 
     def using(
         self,
@@ -119,3 +123,57 @@ class Task(Enqueuer[P], Generic[P, R_co]):
         """
         now = self.client.now()
         return Enqueuer(self, check_options(now, delay, at, key, if_exists, priority, attempts))
+
+
+class Task(Definition[P], Generic[P, R_co]):
+    """A function that jobs run, made by `@app.task`. Calling it runs it here and now."""
+
+    def __init__(self, settings: Settings, handler: Callable[P, R_co]) -> None:
+        self.handler = handler
+        _stand_in(self, handler)
+        super().__init__(settings)
+
+    def _codec(self) -> Codec:
+        return Arguments(self.name, self.handler)
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R_co:
+        return self.handler(*args, **kwargs)
+
+
+class BatchTask(Definition[[T]], Generic[T, R_co]):
+    """A function of a list, made by `@app.task(batch=...)`. Each job is one item of the list."""
+
+    def __init__(
+        self, settings: Settings, handler: Callable[[list[T]], R_co], size: int, within: Duration
+    ) -> None:
+        self.handler = handler
+        self.size = size
+        self.within = within
+        _stand_in(self, handler)
+        super().__init__(settings)
+
+    def _codec(self) -> Codec:
+        return Item.of_batch(self.name, self.handler)
+
+    def __call__(self, items: list[T], /) -> R_co:
+        return self.handler(items)
+
+
+class PipelineTask(Definition[[T]]):
+    """A pipeline whose inputs are jobs, made by `app.pipeline`."""
+
+    def __init__(self, settings: Settings, pipeline: Pipeline[T, Any]) -> None:
+        self.pipeline = pipeline
+        self.has_result = all(stage.kind in ("map", "filter") for stage in pipeline.stages)
+        super().__init__(settings)
+
+    def _codec(self) -> Codec:
+        stages = self.pipeline.stages
+        lists = next((n for n, stage in enumerate(stages) if stage.kind != "batch"), None)
+        return Item.of_stage(self.name, None if lists is None else stages[lists].function, lists)
+
+
+def _stand_in(task: Definition[...], handler: Callable[..., object]) -> None:
+    if inspect.isgeneratorfunction(handler) or inspect.isasyncgenfunction(handler):
+        raise TypeError(f"{handler.__name__} is a generator, so calling it would run nothing")
+    functools.update_wrapper(task, handler, updated=())  # type: ignore[arg-type]

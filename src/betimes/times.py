@@ -74,6 +74,9 @@ def parse_instant(value: float | str | None) -> datetime | None:
         if isinstance(value, str) and not _NUMBER.fullmatch(value):
             # The + of an offset arrives as a space when a query string is typed by hand.
             return msgspec.convert(re.sub(r" (?=\d\d:?\d\d$)", "+", value), datetime)
+        # Smaller numbers are a delay or a date by mistake, and would be due at once.
+        if float(value) < 1e9:
+            raise ValueError
         return _EPOCH + timedelta(seconds=float(value))
     except (ValueError, OverflowError, msgspec.ValidationError):
         raise InvalidJob(

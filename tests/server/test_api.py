@@ -144,6 +144,8 @@ def test_listing_pages_through_every_match(server):
         ("operate=mark&delay=1&url=http://a.example", "url is a job field"),
         ("operate=mark&delay=1&lane=a", "lane is not supported"),
         ("operate=mark&delay=1&colour=red", "colour"),
+        ("operate=plant&delay=1&key=a", "key could mean"),
+        ("operate=survey&delay=1&x=1&z=2", "Plot has no field 'z'"),
         ("operate=build&delay=1&village=7", "house"),
         ("operate=build&delay=1&village=seven&house=a", "village"),
         ("operate=build&delay=1&village=7&house=a&house=b", "house"),
@@ -182,6 +184,9 @@ BAD_BODIES = [
     ([{"task": "\udc00"}], 400, "`0.task` holds a lone surrogate"),
     ({"task": "mark", "payload": [1]}, 400, "payload"),
     ({"task": "mark", "payload": {"tag": 7}}, 400, "tag"),
+    ({"task": "plant", "payload": {"plots": [{"x": 1, "yy": 5}]}}, 400, "Plot has no field 'yy'"),
+    ({"task": "plant", "payload": {"plots": [{"x": -1}]}}, 400, "off the map"),
+    ({"task": "survey", "payload": [{"x": 1}]}, 400, "item of survey"),
     ({"url": "file:///etc/passwd"}, 400, "url must be an http"),
     ({"url": "http://127.0.0.1:1/"}, 400, "--allow-host 127.0.0.1:1"),
     (deep(64), 400, "nested too deep"),
@@ -205,6 +210,18 @@ def test_input_at_the_limits_is_taken(server):
     assert server.post("/v1/jobs", deep(63)).status == 201
     payload = {"value": "x" * (2**20 - len('{"value":""}'))}
     assert server.post("/v1/jobs", {"task": "anything", "payload": payload}).status == 201
+
+
+def test_a_short_request_cannot_ask_for_a_huge_answer(server):
+    job = {"task": "anything", "delay": "1h", "key": "large", "if_exists": "keep"}
+    assert server.post("/v1/jobs", job | {"payload": {"value": "x" * 10**6}}).status == 201
+    problem(server.post("/v1/jobs", [job] * 100), 413)
+
+
+def test_a_batch_tasks_payload_is_its_item(server):
+    body = json.dumps({"task": "survey", "payload": {"x": 1, "y": 2}}).encode("utf-8-sig")
+    for answer in (server.get("/?operate=survey&delay=0&x=1&y=2"), server.post("/v1/jobs", body)):
+        assert answer.json["payload"] == {"x": 1, "y": 2}
 
 
 def test_a_chunked_body_is_held_to_the_limit_too(server):

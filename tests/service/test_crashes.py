@@ -163,3 +163,19 @@ def test_a_second_ctrl_c_does_not_wait_for_the_grace(site):
     worker.signal(signal.SIGINT)
     worker.process.wait(20)
     assert not is_alive(child)
+
+
+def test_a_handlers_subprocess_gets_the_grace_period_too(site):
+    worker = site.worker()
+    command = "touch began; while [ ! -e open ]; do sleep 0.01; done"
+    job = site.add("shell", {"command": command})
+    eventually((site.folder / "began").exists)
+    worker.signal(signal.SIGINT)
+    eventually(lambda: "stopping" in worker.log)
+    (site.folder / "open").touch()
+    assert site.jobs.wait(job.id, timeout=20).state == "done"
+
+
+def test_a_handler_can_end_the_processes_that_it_forks(site):
+    site.worker()
+    assert site.jobs.wait(site.add("fork").id, timeout=20).state == "done"

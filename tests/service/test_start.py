@@ -91,3 +91,20 @@ def test_handlers_enqueue_into_the_store_that_the_flag_names(site):
     server.get("/?operate=beat&delay=0&number=1&last=2")
     eventually(lambda: App(site.folder / "other.db").jobs.count(state="done") == 2)
     assert not site.db.exists()
+
+
+SEEDING = """
+import logging.config, betimes
+logging.config.dictConfig({"version": 1})
+app = betimes.App(%s)
+app.task(name="tick", attempts=1)(lambda: 1 / 0).using(key="t", if_exists="once").enqueue()
+"""
+
+
+def test_an_app_that_enqueues_and_sets_up_logging_as_it_is_imported(site):
+    (site.folder / "game.py").write_text(SEEDING % "")
+    worker = site.worker("--db", "live.db", app="game")
+    eventually(lambda: "ZeroDivisionError" in worker.log)
+    assert not site.db.exists()
+    (site.folder / "game.py").write_text(SEEDING % "'own.db'")
+    assert "--db comes too late" in one_message(site.run("worker", "game", "--db", "live.db"))

@@ -263,6 +263,22 @@ def test_a_worker_that_has_beaten_since_is_not_evicted(store, worker):
     assert store.count(Filter(state="running")) == 1
 
 
+def test_a_tasks_job_that_is_interrupted_twice_moves_to_a_queue_of_its_own(store, join):
+    id, hook = add(store, job(), job(queue="url:http://a:80"))
+    for queue, is_crash in (
+        ("task:a", True),
+        ("task:a", False),
+        ("task:a", True),
+        ("alone:a", True),
+    ):
+        worker = join()
+        assert queue in store.heads(FAR)
+        assert ids(claim(store, worker, queue=queue)) == [id]
+        assert ids(claim(store, worker, queue="url:http://a:80")) == [hook]
+        store.evict(peer(store, worker)) if is_crash else store.leave(worker)
+    assert (store.get(id).queue, store.get(id).attempt) == ("alone:a", 0)
+
+
 def test_leaving_frees_jobs_and_the_id_is_not_reused(store, join):
     [id] = add(store, job())
     first = join()

@@ -57,6 +57,22 @@ def test_an_applications_own_tables_and_version_are_left_alone(app, tmp_path):
     assert sql(path, "SELECT * FROM jobs, pragma_user_version") == [("mine", 41)]
 
 
+def test_asking_whether_a_store_exists_changes_no_file(app, tmp_path):
+    path = tmp_path / "betimes.db"
+    sql(path, "CREATE TABLE orders (id)")
+    before = path.read_bytes()
+    assert not app.client.store.exists() and path.read_bytes() == before
+
+
+def test_no_job_is_accepted_into_a_store_that_has_been_removed(app, tmp_path):
+    noop = noop_on(app)
+    noop.enqueue()
+    for path in tmp_path.iterdir():
+        path.unlink()
+    with pytest.raises(StoreError, match="removed or replaced"):
+        noop.enqueue()
+
+
 def test_a_newer_schema_is_refused(app, tmp_path):
     noop = noop_on(app)
     noop.enqueue()

@@ -2,8 +2,11 @@
 
 import asyncio
 import json
+import multiprocessing
 import os
+import subprocess
 import time
+from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
@@ -81,3 +84,34 @@ def explode(message: str) -> None:
 @app.task(http=False)
 def internal() -> None:
     raise Fail("this must not be reachable over HTTP")
+
+
+@dataclass
+class Plot:
+    x: int
+    y: int = 0
+
+    def __post_init__(self):
+        assert self.x >= 0, "off the map"
+
+
+@app.task
+def plant(plots: list[Plot], key: str = "all") -> None:
+    record()
+
+
+@app.task(batch=10)
+def survey(plots: list[Plot]) -> None:
+    pass
+
+
+@app.task(attempts=1)
+def shell(command: str) -> None:
+    subprocess.run(command, shell=True, check=True)
+
+
+@app.task
+def fork() -> None:
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        pool.apply(int)
+        pool.apply_async(time.sleep, (3600,))

@@ -72,10 +72,11 @@ def test_a_malformed_rule(rule):
         ],
         *["http://a.example/\r\nX: y", "http://a b/", "http://a:99999", "http://a..b/"],
         "http://me:hunter2@a.example/" + "x" * 5000,
+        *["http://me:hunter2/x@a.example", "me:hunter2@a.example", "http://me:hunter2€@a.example"],
     ],
 )
 def test_a_malformed_url(url):
-    with pytest.raises(InvalidJob, match=r"^url must") as raised:
+    with pytest.raises(InvalidJob, match=r"^url") as raised:
         parse_url("url", url)
     assert "hunter2" not in str(raised.value)
 

@@ -7,7 +7,7 @@ from standardwebhooks import Webhook, WebhookVerificationError
 
 from betimes.intake import Intake, JobRequest
 from betimes.webhooks import addresses, delivery
-from betimes.worker import dispatch
+from betimes.worker import feeders
 from tests.support import eventually
 
 
@@ -177,7 +177,7 @@ def test_credentials_are_sent_but_never_shown(app, send, hook, caplog, answer):
 
 
 def test_more_origins_than_are_kept_open_are_all_served(app, send, receiver, monkeypatch):
-    monkeypatch.setattr(dispatch, "MOST_ORIGINS", 2)
+    monkeypatch.setattr(feeders, "MOST_PASSING", 2)
     hooks = [receiver() for _ in range(6)]
     addresses.publish_rules(app.client.store, [hook.host for hook in hooks])
     ids = [send(hook.url, delay=0.1) for hook in hooks * 2]

@@ -3,6 +3,7 @@ import contextvars
 import logging
 import sys
 import threading
+from datetime import timedelta
 
 import pytest
 
@@ -91,6 +92,50 @@ def test_an_errors_text_is_made_safe_to_store_and_log(task, finish, caplog):
     assert "\nFORGED" not in caplog.text and "\x1b[2J" not in caplog.text
 
 
+class Unprintable(Exception):
+    def __str__(self):
+        raise ValueError
+
+
+@pytest.mark.parametrize(
+    "error", [Retry(0, reason=OSError("down")), Fail(404), Unprintable()], ids=type
+)
+def test_an_odd_error_fails_only_its_job(task, finish, error):
+    job = finish(task(raising(error), attempts=1).enqueue())
+    assert job.error.startswith(("down", "404", "tests.worker.test_attempts.Unprintable"))
+
+
+@pytest.mark.parametrize("mistake", ["exits in a subtask", "cancels itself", "stops the loop"])
+def test_an_async_handlers_mistake_harms_no_other_job(app, work, mistake):
+    async def leave():
+        sys.exit()
+
+    @app.task(attempts=1, workers=1)
+    async def handler(errs: bool):
+        if errs and mistake == "exits in a subtask":
+            await asyncio.gather(leave())
+        elif errs:
+            stop = asyncio.get_running_loop().stop
+            stop() if mistake == "stops the loop" else asyncio.current_task().cancel()
+
+    first, second = handler.enqueue(True), handler.enqueue(False)
+    work(app)
+    assert app.jobs.wait(second.id, timeout=20).state == "done"
+    assert app.jobs.wait(first.id, timeout=20).attempt == 1
+
+
+def test_priority_decides_among_timers_for_one_instant(app, work):
+    order = []
+    task = app.task(name="t", workers=1)(lambda n: order.append(n))
+    work(app)
+    for _ in range(10):
+        app.jobs.wait(task.enqueue(-1).id, timeout=20)
+    at = app.now() + timedelta(seconds=0.2)
+    jobs = app.enqueue_many(task.using(at=at, priority=n).prepare(n) for n in (0, 3, 5, 9))
+    app.jobs.wait(jobs[0].id, timeout=20)
+    assert order[10:] == [9, 5, 3, 0]
+
+
 def test_fail_ends_the_job_at_once(task, finish):
     job = finish(task(raising(Fail("no such village"))).enqueue())
     assert (job.state, job.attempt, job.error) == ("failed", 1, "no such village")
@@ -131,7 +176,7 @@ def test_a_payload_that_no_longer_fits_fails_at_once(app, tmp_path, finish):
 
 
 def test_a_coroutine_that_nothing_would_await_is_not_called_done(app, finish):
-    job = finish(app.task(name="t")(lambda: asyncio.sleep(0)).enqueue())
+    job = finish(app.task(name="t", attempts=1)(lambda: asyncio.sleep(0)).enqueue())
     assert job.state == "failed" and "async def" in job.error
 
 

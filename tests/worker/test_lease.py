@@ -1,7 +1,8 @@
 import pytest
 
+from betimes.pipeline.tickets import Failure
 from betimes.store import Claim
-from betimes.worker.attempt import Attempts
+from betimes.worker.attempt import Attempt, Umpire
 from betimes.worker.lease import Lease
 
 
@@ -38,12 +39,21 @@ def test_a_pause_that_all_workers_shared_evicts_nobody(still, leases, time):
 
 
 def test_no_job_starts_early_or_without_its_lease(still, leases, time):
-    lease, now, ran = leases[0], time.micros, []
-    claim = Claim(1, 1, 1, lease.worker, "t", None, None, 0, now, now + 1, now, 1, 1, "{}")
-    attempts = Attempts(ran.append, lambda _: 0, lease, still.client.store.clock)
-    assert attempts.run(claim).kind == "unstarted"
+    lease, now, outcomes = leases[0], time.micros, []
+    claim = Claim(1, 1, 1, lease.worker, "t", None, None, 0, 5, now, now + 1, now, 1, 1, "{}")
+    umpire = Umpire(lambda _: 0, lease, still.client.store.clock, outcomes.append, bool)
+
+    def run():
+        attempt = Attempt(claim, umpire)
+        try:
+            umpire.start(attempt)
+        except Exception as error:
+            attempt.fail(Failure(error, "t"))
+        attempt.end(None)
+        return outcomes.pop().kind
+
+    assert run() == "unstarted"
     time.advance(9)
-    assert attempts.run(claim).kind == "unstarted"
-    assert not ran
+    assert run() == "unstarted"
     lease.renew()
-    assert attempts.run(claim).kind == "done"
+    assert run() == "done"

@@ -1,7 +1,9 @@
 """Options that several commands share."""
 
 import functools
+import sys
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -48,8 +50,10 @@ def _load_env(ctx: click.Context, _: click.Parameter, name: str) -> None:
     try:
         if dotenv.load_dotenv(path, encoding="utf-8-sig"):
             ctx.meta["env_file"] = path
+        elif name != "development":
+            ctx.meta["env_file"] = f"{path} is missing or empty"
     except (OSError, ValueError) as error:
-        raise click.ClickException(f"cannot read {path} as UTF-8 text: {error}") from None
+        raise click.ClickException(f"cannot read {path}: {error}") from None
 
 
 def _flag_only(ctx: click.Context, _: click.Parameter, value: str | None) -> str | None:
@@ -86,7 +90,9 @@ def with_app(*, creates: bool = False) -> Callable[[Callable[..., None]], Callab
         @store_options
         @functools.wraps(command)
         def run(app: str | None, db: str | None, **options: Any) -> None:
-            loaded: App = load_app(app, db)
+            # What an app prints as it is imported must not spoil `--json`.
+            with redirect_stdout(sys.stderr):
+                loaded: App = load_app(app, db)
             store = loaded.client.store
             if not creates and not store.exists():
                 raise StoreError(f"there is no store at {store.location}; name one with --db")

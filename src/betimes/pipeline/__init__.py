@@ -1,7 +1,5 @@
-"""Stages with their own workers. This package knows nothing of jobs."""
+"""Staged pipelines: each stage has its own workers and a bounded queue.
 
-from betimes.pipeline.coroutines import CoroutinePool, EventLoop
-from betimes.pipeline.stage import Pool, Stage
-from betimes.pipeline.threads import ThreadPool
-
-__all__ = ["CoroutinePool", "EventLoop", "Pool", "Stage", "ThreadPool"]
+This package knows nothing of jobs. It imports asyncio, cloudpickle and Rich only when a run needs
+them, because every worker process pays for its imports.
+"""

@@ -5,6 +5,7 @@ requests in a row keeps its code in the processor's caches, which halves its cos
 """
 
 import asyncio
+import codecs
 from collections.abc import Awaitable, Callable
 
 import msgspec
@@ -51,6 +52,7 @@ class Acceptor:
         return self._submit(self._read_short, _render_short, query)
 
     def json(self, body: bytes) -> Awaitable[Reply]:
+        body = body.removeprefix(codecs.BOM_UTF8)
         if body.lstrip().startswith(b"["):
             return self._submit(self._read_array, _render_array, body)
         return self._submit(self._read_one, _render_one, body)
@@ -95,6 +97,15 @@ class Acceptor:
             raise InvalidJob("operate is missing: it names the task, as in ?delay=10&operate=build")
         if request.delay is None and request.at is None:
             raise InvalidJob("delay is missing: give delay (0 for now) or at")
+        _, arguments = self._intake.tasks.get(request.task, (None, None))
+        if arguments is not None:
+            timing = "at" if request.delay is None else "delay"
+            for name in (timing,) if request.key is None else (timing, "key"):
+                if arguments.takes(name):
+                    raise InvalidJob(
+                        f"{name} could mean the job's or the argument of {request.task}; "
+                        "send JSON to POST /v1/jobs instead"
+                    )
         return [self._intake.new_job(request, now, values)]
 
     def _read_one(self, body: bytes, now: int) -> list[NewJob]:

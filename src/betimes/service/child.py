@@ -27,8 +27,11 @@ log = logging.getLogger("betimes")
 
 
 def main(role: str, lifeline: socket.socket) -> int:
-    # Ctrl-C reaches the whole process group, and the supervisor decides what it means.
-    signal.signal(signal.SIGINT, lambda *_: None)
+    # Ctrl-C reaches the whole process group, and the supervisor decides what it means. Handlers'
+    # subprocesses inherit this, so they too get the grace period.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # A process that a handler forks must end when it is told to, as `multiprocessing` expects.
+    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
     lifeline.set_inheritable(False)
     with lifeline.makefile("rb") as lines:
         settings = msgspec.json.decode(lines.readline(), type=Settings)

@@ -18,6 +18,9 @@ from betimes.service.settings import StartError
 # Granian counts idle connections against this, and accepts no more once it is reached.
 MAX_CONNECTIONS = 16_384
 
+# Longer than a write waits for the store, so only a caller that has stalled is cut off.
+LAST_REQUESTS = 6.0
+
 
 def listen(application: ASGIApp, host: str, port: int, ready: Callable[[], None]) -> None:
     """Serve until SIGTERM, then answer the requests that are under way and return."""
@@ -41,14 +44,20 @@ async def _serve(application: ASGIApp, host: str, port: int, ready: Callable[[],
         # Granian's own handlers would write to standard output, which `--forward -` needs.
         log_dictconfig={"loggers": {}},
     )
-    loop.add_signal_handler(signal.SIGTERM, server.stop)
     serving = asyncio.ensure_future(server.serve())
+
+    def stop() -> None:
+        server.stop()  # type: ignore[no-untyped-call]
+        loop.call_later(LAST_REQUESTS, serving.cancel)
+
+    loop.add_signal_handler(signal.SIGTERM, stop)
     while not serving.done() and not await asyncio.to_thread(_is_listening, host, port):
         await asyncio.sleep(0.005)
     if serving.done() and (error := serving.exception()):
         raise StartError(f"cannot listen on port {port} of {host}: {error}")
     ready()
-    await serving
+    with suppress(asyncio.CancelledError):
+        await serving
     # Granian does not wait for a request whose caller has hung up.
     if others := asyncio.all_tasks() - {asyncio.current_task()}:
         await asyncio.wait(others, timeout=1)

@@ -16,6 +16,9 @@ def load_app(target: str | None, db: str | None) -> App:
     module, _, name = target.partition(":")
     module = module.removeprefix("./").removesuffix(".py").replace("/", ".")
     sys.path.insert(0, os.getcwd())
+    if db is not None:
+        # Before the import, which may enqueue; and for the processes that handlers start.
+        db = os.environ["BETIMES_DB"] = App(db).client.store.location
     try:
         namespace = vars(importlib.import_module(module))
     except (Exception, SystemExit) as error:
@@ -30,7 +33,12 @@ def load_app(target: str | None, db: str | None) -> App:
             _ = task.arguments
         except (NameError, TypeError) as error:
             raise StartError(f"cannot read the annotations of task {task.name}: {error}") from None
-    if db is not None:
+    if db is not None and app.client.store.location != db:
+        if app.client.store.has_connected:
+            raise StartError(
+                f"{module} used its own store, {app.client.store.location}, while it was imported, "
+                "so --db comes too late; let App() take its store from BETIMES_DB"
+            )
         app.client.redirect(db)
     return app
 
@@ -42,6 +50,6 @@ def _cause(module: str, error: BaseException) -> str:
     own = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
-        if frame.filename.startswith(os.getcwd()) and frame.name == "<module>"
+        if frame.filename.startswith(os.getcwd()) and "site-packages" not in frame.filename
     ]
     return f"{cause} ({own[-1].filename}, line {own[-1].lineno})" if own else cause

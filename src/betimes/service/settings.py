@@ -37,4 +37,7 @@ class Report(msgspec.Struct, frozen=True):
 def start_logging(level: str) -> None:
     """Log to standard error, unless the app has already set logging up in its own way."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("betimes").setLevel(level.upper())
+    log = logging.getLogger("betimes")
+    log.setLevel(level.upper())
+    # `dictConfig` switches off every logger that it does not name.
+    log.disabled = False

@@ -1,5 +1,6 @@
 """Where jobs are kept: one narrow protocol, and the rules that every store shares."""
 
+import os
 from pathlib import Path
 
 from betimes.clock import Clock
@@ -43,4 +44,4 @@ def open_store(location: str, folder: Path, clock: Clock) -> Store:
         raise StoreError(f"{scheme}:// stores are not supported; give the path of a SQLite file")
     if location in ("", ":memory:"):
         raise StoreError(f"the store must be a file that workers can share, not {location!r}")
-    return SqliteStore(folder / Path(location).expanduser(), clock)
+    return SqliteStore(folder / os.path.expanduser(location), clock)

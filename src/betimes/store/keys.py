@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 
-from betimes.errors import BetimesError, InvalidJob, KeyHeld
+from betimes.errors import BetimesError, InvalidJob, KeyHeld, TooLarge
 from betimes.store import controls
 from betimes.store.records import Accepted, NewJob, Record
+
+MAX_KEPT_BYTES = 64 << 20
+"""A short request can name large jobs, and its answer repeats them all."""
 
 
 class Admission:
@@ -25,6 +28,7 @@ class Admission:
         """Take all of a request or none of it. A refusal leaves the other requests as they are."""
         first_id = next_id = self._first_id + len(self.added)
         keys: dict[str, Record] = {}
+        kept_bytes = 0
         replaced = []
         answers = []
         for job in request:
@@ -34,6 +38,11 @@ class Admission:
                     return self._refusal(other, is_own=other.id >= first_id)
                 if job.if_exists != "replace":
                     answers.append(Accepted(other, False))
+                    kept_bytes += len(other.payload)
+                    if kept_bytes > MAX_KEPT_BYTES:
+                        return TooLarge(
+                            "the jobs that would be kept hold over 64 MiB; ask for fewer"
+                        )
                     continue
                 replaced.append(controls.cancel(other, self._now))
             record = job.record(next_id)

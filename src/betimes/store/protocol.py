@@ -22,6 +22,10 @@ class Store(Protocol):
     location: str
     """Where the store is, in a form that is safe to show."""
 
+    @property
+    def has_connected(self) -> bool:
+        """Whether this object has been used."""
+
     # For callers
 
     def add(self, requests: Sequence[Sequence[NewJob]]) -> list[list[Accepted] | BetimesError]:
@@ -69,6 +73,7 @@ class Store(Protocol):
     def evict(self, peer: Peer) -> int | None:
         """Remove a lost worker, put its jobs back with no attempt spent, and count them.
 
+        A task's job that has now been interrupted twice moves to the task's ALONE queue.
         Does nothing, and returns None, if it has beaten since `peer` was read.
         """
 

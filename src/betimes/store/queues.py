@@ -1,4 +1,4 @@
-"""Queue names. A job's queue says how it is delivered, and is fixed when the job is accepted."""
+"""Queue names. A job's queue says how it is delivered, which is fixed when it is accepted."""
 
 from collections.abc import Container
 
@@ -6,6 +6,14 @@ from betimes.store.protocol import Store
 
 TASK = "task:"
 """Followed by the name of a Python task."""
+
+ALONE = "alone:"
+"""Followed by a task's name: its jobs that have been in `INTERRUPTIONS` crashes of a worker.
+
+Any of them may be the cause, so each runs in a process of its own.
+"""
+
+INTERRUPTIONS = 2
 
 URL = "url:"
 """Followed by the origin of a URL that a caller chose."""
@@ -30,6 +38,6 @@ def unserved(store: Store, until: int) -> list[str]:
 
 def describe(queue: str) -> str:
     name = queue.partition(":")[2]
-    if queue.startswith(TASK):
+    if queue.startswith((TASK, ALONE)):
         return f"task {name}"
     return "--forward -" if queue == PRINT else f"webhooks to {name}"

@@ -137,6 +137,7 @@ class Claim(msgspec.Struct, array_like=True, gc=False):
     url: str | None
     key: str | None
     held_key: int
+    priority: int
     due_at: int
     run_at: int
     ready_at: int

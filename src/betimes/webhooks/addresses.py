@@ -10,7 +10,6 @@ from yarl import URL
 
 from betimes.errors import InvalidJob, shown
 from betimes.store import Store
-from betimes.store.records import masked
 
 MAX_URL = 4096
 
@@ -90,17 +89,25 @@ def origin(url: URL) -> str:
 
 def parse_url(field: str, text: str) -> URL:
     """Read a URL with the parser that will later connect to it."""
-    with suppress(ValueError):
-        if len(text) <= MAX_URL and text.isprintable() and " " not in text:
-            url = URL(text)
-            host = url.raw_host or ""
-            is_host = _HOST_NAME.fullmatch(host) or _literal(host) is not None
-            if url.scheme in ("http", "https") and is_host and url.port:
-                return url
-    raise InvalidJob(
-        f"{field} must be an http:// or https:// URL of at most {MAX_URL} characters, "
-        f"not {shown(masked(text))}"
-    )
+    try:
+        url = URL(text)
+        host = url.raw_host or ""
+        is_host = _HOST_NAME.fullmatch(host) or _literal(host) is not None
+        is_url = url.scheme in ("http", "https") and is_host and url.port
+    except ValueError:
+        is_url = False
+    if not is_url or len(text) > MAX_URL or not text.isprintable() or " " in text:
+        # In a malformed URL, anything before an @ may be part of a password.
+        safe = f"***@{text.rpartition('@')[2]}" if "@" in text else text
+        raise InvalidJob(
+            f"{field} must be an http:// or https:// URL of at most {MAX_URL} characters, "
+            f"not {shown(safe)}"
+        )
+    if ":" in (url.user or "") or not f"{url.user}{url.password}".isascii():
+        raise InvalidJob(
+            f"{field}: basic authentication needs ASCII, and no colon in the user name"
+        )
+    return url
 
 
 def is_plainly_refused(rules: Iterable[Rule], url: URL) -> bool:

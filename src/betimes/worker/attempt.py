@@ -1,16 +1,17 @@
-"""One attempt at one job: from its claim to its outcome."""
+"""One attempt at one job: the ticket that goes through its stages, and the outcome that results."""
 
-import contextvars
-import inspect
 import logging
 import traceback
 from collections.abc import Callable
-from typing import Any
+from pathlib import Path
+
+import msgspec
 
 from betimes import payloads
 from betimes.clock import Clock
-from betimes.current import running
 from betimes.errors import InvalidJob
+from betimes.pipeline.signals import WorkerLost
+from betimes.pipeline.tickets import Failure
 from betimes.retries import DEFAULT_BACKOFF, Backoff, Fail, Retry
 from betimes.store import Claim, Outcome
 from betimes.times import duration
@@ -20,64 +21,80 @@ log = logging.getLogger("betimes")
 
 MAX_ERROR = 8_000
 
+_PACKAGE = f"{Path(__file__).parents[1]}/"
 
-class Attempts:
-    """Wraps a handler as a stage's function, which returns an Outcome and never raises."""
+
+class _Unstarted(Exception):
+    """The job may not start: the clock has stepped back, or the lease has lapsed."""
+
+
+class Attempt(msgspec.Struct, eq=False, gc=False):
+    claim: Claim
+    umpire: "Umpire"
+    started_at: int = 0
+    failure: Failure | None = None
+    is_solo: bool = False
+
+    def fail(self, failure: Failure) -> None:
+        if self.failure is None or self.failure.is_shared:
+            self.failure = failure
+
+    def end(self, result: object) -> None:
+        umpire = self.umpire
+        if result is None and self.failure is None:
+            umpire.emit(Outcome(self.claim, "done", self.started_at, umpire.time_ns() // 1_000))
+        else:
+            umpire.judge(self, result)
+
+
+class Umpire:
+    """Says whether one queue's attempts may start, and how they ended."""
 
     def __init__(
-        self, call: Callable[[Claim], Any], backoff: Backoff, lease: Lease, clock: Clock
+        self,
+        backoff: Backoff,
+        lease: Lease,
+        clock: Clock,
+        emit: Callable[[Outcome], None],
+        rerun: Callable[[Attempt], bool],
+        names_stages: bool = False,
     ) -> None:
-        self._call = call
+        self.emit = emit
+        self.time_ns = clock.time_ns
         self._backoff = backoff
         self._covers = lease.covers
-        self._time_ns = clock.time_ns
+        self._rerun = rerun
+        self._names_stages = names_stages
 
-    def run(self, claim: Claim) -> Outcome:
-        # In an empty context, so that a job's context variables do not reach the thread's next.
-        return contextvars.Context().run(self._run, claim)
+    def start(self, attempt: Attempt) -> Claim:
+        """The gate that a job passes at the last moment before its handler."""
+        claim = attempt.claim
+        attempt.started_at = self.time_ns() // 1_000
+        if attempt.started_at < claim.run_at or not self._covers(claim.worker):
+            raise _Unstarted
+        return claim
 
-    def _run(self, claim: Claim) -> Outcome:
-        started = self._time_ns() // 1_000
-        if started < claim.run_at or not self._covers(claim.worker):
-            return Outcome(claim, "unstarted")
-        running.set(claim)
-        try:
-            result = self._call(claim)
-        except BaseException as error:
-            return self._failure(claim, started, error)
-        return self._success(claim, started, result)
+    def judge(self, attempt: Attempt, result: object) -> None:
+        claim, failure, now = attempt.claim, attempt.failure, self.time_ns() // 1_000
+        if failure is None:
+            self.emit(Outcome(claim, "done", attempt.started_at, now, _stored(claim, result)))
+        elif isinstance(failure.error, _Unstarted):
+            self.emit(Outcome(claim, "unstarted"))
+        elif failure.is_shared:
+            # Run by itself, only the culprit will fail.
+            attempt.failure, attempt.is_solo = None, True
+            if not self._rerun(attempt):
+                self.emit(Outcome(claim, "unstarted"))
+        else:
+            self.emit(self._failed(attempt, failure, now))
 
-    async def arun(self, claim: Claim) -> Outcome:
-        started = self._time_ns() // 1_000
-        if started < claim.run_at or not self._covers(claim.worker):
-            return Outcome(claim, "unstarted")
-        running.set(claim)
-        try:
-            result = await self._call(claim)
-        except BaseException as error:
-            return self._failure(claim, started, error)
-        return self._success(claim, started, result)
-
-    def _success(self, claim: Claim, started: int, result: object) -> Outcome:
-        text = None
-        if result is not None:
-            if inspect.iscoroutine(result):
-                result.close()
-                reason = "the handler returned a coroutine that nothing awaits; make it async def"
-                return self._failure(claim, started, Fail(reason))
-            try:
-                text = payloads.encode("its result", result)
-            except InvalidJob as error:
-                log.warning("job %d %s: %s; it is stored as null", claim.id, claim.task, error)
-        return Outcome(claim, "done", started, self._time_ns() // 1_000, text)
-
-    def _failure(self, claim: Claim, started: int, error: BaseException) -> Outcome:
-        finished = self._time_ns() // 1_000
-        text = _describe(error)
-        if isinstance(error, Fail) or claim.attempt >= claim.attempts:
-            return Outcome(claim, "failed", started, finished, error=text)
-        retry_at = finished + self._wait(claim, error)
-        return Outcome(claim, "retry", started, finished, error=text, retry_at=retry_at)
+    def _failed(self, attempt: Attempt, failure: Failure, now: int) -> Outcome:
+        claim, error = attempt.claim, failure.error
+        text = describe(error, f"stage {failure.stage}: " if self._names_stages else "")
+        if isinstance(error, Fail | WorkerLost) or claim.attempt >= claim.attempts:
+            return Outcome(claim, "failed", attempt.started_at, now, error=text)
+        retry_at = now + self._wait(claim, error)
+        return Outcome(claim, "retry", attempt.started_at, now, error=text, retry_at=retry_at)
 
     def _wait(self, claim: Claim, error: BaseException) -> int:
         try:
@@ -89,18 +106,27 @@ class Attempts:
             return DEFAULT_BACKOFF(claim.attempt)
 
 
-def _describe(error: BaseException) -> str:
+def _stored(claim: Claim, result: object) -> str | None:
+    try:
+        return None if result is None else payloads.encode("its result", result)
+    except InvalidJob as error:
+        log.warning("job %d %s: %s; it is stored as null", claim.id, claim.task, error)
+        return None
+
+
+def describe(error: BaseException, prefix: str = "") -> str:
     """A first line that says what happened, then the traceback: bounded, and safe to store."""
-    if isinstance(error, Fail | Retry):
-        text = str(error)
+    # Through `traceback`, which copes with an exception whose own `__str__` fails.
+    report = traceback.TracebackException.from_exception(error, compact=True)
+    if isinstance(error, Fail | Retry | WorkerLost):
+        text = str(report)
     else:
-        report = traceback.TracebackException.from_exception(error, compact=True)
-        report.stack[:] = [frame for frame in report.stack if not _is_ours(frame.filename)]
+        report.stack[:] = [frame for frame in report.stack if _PACKAGE not in frame.filename]
         summary = "".join(report.format_exception_only()).strip()
         trace = "".join(report.format()).strip()
-        text = f"{summary[: MAX_ERROR // 4]}\n\n{trace[-MAX_ERROR * 3 // 4 + 2 :]}"
-    return text[:MAX_ERROR].replace("\0", "\\0").encode(errors="backslashreplace").decode()
-
-
-def _is_ours(filename: str) -> bool:
-    return filename.startswith(__file__.removesuffix("attempt.py"))
+        text = summary[: MAX_ERROR // 4]
+        if trace != summary:
+            text += f"\n\n{trace[-MAX_ERROR * 2 // 3 :]}"
+    return (
+        (prefix + text)[:MAX_ERROR].replace("\0", "\\0").encode(errors="backslashreplace").decode()
+    )

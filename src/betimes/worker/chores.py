@@ -6,11 +6,12 @@ import time
 from collections.abc import Callable
 
 from betimes.errors import StoreError
-from betimes.pipeline.stage import Report
 from betimes.store import Store, queues
 from betimes.worker.lease import Lease
 
 log = logging.getLogger("betimes")
+
+Report = Callable[[BaseException], None]
 
 PRUNE_BATCH = 500
 

@@ -1,12 +1,16 @@
-"""One queue's stage in this worker, and how many jobs to claim for it."""
+"""One queue's stages in this worker, and how many jobs to claim for them."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
-from betimes.clock import MILLISECOND, SECOND
-from betimes.pipeline import Pool
-from betimes.pipeline.stage import withdraw
+from betimes.clock import MILLISECOND, SECOND, Clock
+from betimes.pipeline.run import Run
 from betimes.store import Claim, Outcome, Want
+from betimes.worker.attempt import Attempt, Umpire
+from betimes.worker.handlers import Handler
+from betimes.worker.lease import Lease
 
 LEAD = 25 * MILLISECOND
 """A claim is made at least this long before its job is due, which hides the store's latency."""
@@ -21,60 +25,109 @@ MOST_CLAIMS = 1_500
 
 
 class Feeder:
-    """Used by the claim loop alone. A claimed job cannot be cancelled, so it claims sparingly."""
+    """Used by the claim loop. A claimed job cannot be cancelled, so it claims sparingly."""
 
     def __init__(
-        self, queue: str, pool: Pool, workers: int, on_close: Callable[[], None] | None = None
+        self, queue: str, handler: Handler, lease: Lease, clock: Clock, wake: Callable[[], None]
     ) -> None:
         self.queue = queue
-        self.pool = pool
+        self.handler = handler
+        self.held: dict[tuple[int, int], Claim] = {}
+        """The claims whose outcomes have not been collected."""
+        self.ended: deque[Outcome] = deque()
         self.is_starved = False
         """Whether jobs are waiting in the store until one of this queue's jobs ends."""
-        self.held = 0
-        """Jobs that are claimed and whose outcomes have not been collected."""
-        self.active_at = time.monotonic()
-        self._workers = workers
-        self._on_close = on_close
+        self.is_watched = False
+        """Whether the claim loop will come back for outcomes soon, without being woken."""
+        self.active_at = self._ended_at = time.monotonic()
+        self._wake = wake
         self._pace: float | None = None
-        self._ended_at = self.active_at
+        self._is_stalled = False
+        self._umpire = Umpire(
+            handler.backoff, lease, clock, self._emit, self._rerun, handler.is_pipeline
+        )
+        self.run = Run(handler.stages(self._umpire.start), loop=handler.loop, stands_alone=True)
+        self.run.start()
 
     def want(self, head: int, now: int, ahead: int) -> Want | None:
         """What to claim, given the queue's first due time and the claims not yet due."""
-        capacity = self._workers
-        busy = self.held - ahead
-        is_stuck = busy >= capacity and time.monotonic() - self._ended_at > WINDOW / SECOND
+        if self.run.is_halted or not self.run.crews[0].is_staffed():
+            return None
+        if self._is_stalled and not self.run.inbox.takers:
+            return None
+        capacity = slots = self._slots()
+        busy = len(self.held) - ahead
+        is_stuck = busy >= slots and time.monotonic() - self._ended_at > WINDOW / SECOND
         if self._pace is not None and not is_stuck:
-            capacity += min(int(self._workers * WINDOW / self._pace), MOST_CLAIMS)
+            capacity += min(int(slots * WINDOW / self._pace), MOST_CLAIMS)
         # A job that is due goes before those that are not, so they do not count against it.
-        want = Want(self.queue, capacity - busy, capacity - self.held)
+        want = Want(self.queue, capacity - busy, capacity - len(self.held))
         return want if (want.limit if head <= now else want.ahead) > 0 else None
 
     def took(self, claims: Sequence[Claim]) -> None:
         if claims:
             self.active_at = time.monotonic()
-            self.held += len(claims)
+            self.held.update({(claim.id, claim.number): claim for claim in claims})
 
-    def collected(self, outcomes: Sequence[Outcome]) -> None:
-        self.held -= len(outcomes)
+    def put(self, claims: Sequence[Claim]) -> None:
+        """Start claims that are due. Safe from the timers' thread."""
+        umpire = self._umpire
+        self.run.inbox.put_many([(attempt := Attempt(c, umpire), attempt) for c in claims])
+
+    def collect(self, now: int, *, is_stopping: bool) -> list[Outcome]:
+        """The outcomes so far, with the jobs that must go back to the store unstarted."""
+        has_broken = self.run.is_halted and self.run.has_ended()
+        outcomes = [self.ended.popleft() for _ in range(len(self.ended))]
         spans = [end.finished_at - end.started_at for end in outcomes if end.kind != "unstarted"]
         if spans:
-            self.active_at = self._ended_at = time.monotonic()
-            mean = max(sum(spans) / len(spans), 1)
-            weight = min(0.2 * len(spans), 0.8)
-            self._pace = mean if self._pace is None else weight * mean + (1 - weight) * self._pace
+            self._note_pace(spans)
+        outcomes += [Outcome(claim, "unstarted") for claim in self._withdraw(now, is_stopping)]
+        for outcome in outcomes:
+            self.held.pop((outcome.claim.id, outcome.claim.number), None)
+        if has_broken:
+            outcomes += [Outcome(claim, "unstarted") for claim in self.held.values()]
+            self.held.clear()
+        return outcomes
 
-    def overdue(self, now: int) -> list[Claim]:
+    def _emit(self, outcome: Outcome) -> None:
+        self.ended.append(outcome)
+        if self.is_starved or not self.is_watched:
+            self.is_watched = True
+            self._wake()
+
+    def _rerun(self, attempt: Attempt) -> bool:
+        with self.run.admitting:
+            if self.run.inbox.is_closed:
+                return False
+            self.run.inbox.give_back([(attempt, attempt)])
+        return True
+
+    def _slots(self) -> int:
+        """How many jobs it takes to keep every worker of every stage busy."""
+        slots, size = 0, 1
+        for crew in self.run.crews:
+            size *= crew.post.stage.size
+            slots += size * crew.post.workers
+        return slots
+
+    def _note_pace(self, spans: list[int]) -> None:
+        self.active_at = self._ended_at = time.monotonic()
+        self._is_stalled = False
+        mean = max(sum(spans) / len(spans), 1)
+        weight = min(0.2 * len(spans), 0.8)
+        self._pace = mean if self._pace is None else weight * mean + (1 - weight) * self._pace
+
+    def _withdraw(self, now: int, is_stopping: bool) -> list[Claim]:
         """Take back the jobs that busy workers have kept waiting, so that others may run them."""
-        try:
-            first: Claim = self.pool.waiting[0]
-        except IndexError:
-            return []
-        if abs(now - first.ready_at) < PATIENCE:
-            return []
-        self._pace = None
-        return withdraw(self.pool)
-
-    def close(self) -> None:
-        self.pool.close()
-        if self._on_close is not None:
-            self._on_close()
+        inbox = self.run.inbox
+        with suppress(IndexError):
+            first: Attempt = inbox.entries[0][0]
+            if is_stopping or abs(now - first.claim.ready_at) >= PATIENCE:
+                self._pace, self._is_stalled = None, True
+                entries = inbox.take(len(inbox.entries))
+                # A job whose batch failed has started, and only this worker knows to run it alone.
+                inbox.give_back(
+                    [entry for entry in entries if entry[0].is_solo and not is_stopping]
+                )
+                return [each.claim for each, _ in entries if is_stopping or not each.is_solo]
+        return []

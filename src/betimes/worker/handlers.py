@@ -1,59 +1,74 @@
-"""What runs each kind of queue: a Python task, a webhook's origin, or standard output."""
+"""The stages that run each kind of queue: a Python task, a webhook's origin, or standard output."""
 
 import asyncio
 import sys
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import msgspec
 
+from betimes import calls
 from betimes.app import App
-from betimes.errors import InvalidJob
 from betimes.job import rfc3339
-from betimes.pipeline import EventLoop
-from betimes.pipeline.stage import Report
-from betimes.retries import DEFAULT_BACKOFF, Backoff, Fail
+from betimes.pipeline.loops import Loop, LoopThread
+from betimes.pipeline.stage import Stage, batch_stage
+from betimes.retries import DEFAULT_BACKOFF, Backoff
 from betimes.store import Claim, queues
-from betimes.task import Task
+from betimes.task import BatchTask, Definition, PipelineTask, Task
 from betimes.times import to_datetime
 from betimes.webhooks.delivery import Origin, Sender
+from betimes.worker.attempt import Attempt
 
 DELIVERIES_PER_ORIGIN = 32
+MOST_ALONE = 4
+
+Gate = Callable[[Attempt], Claim]
 
 
 @dataclass(frozen=True)
 class Handler:
-    call: Callable[[Claim], Any]
-    workers: int
+    stages: Callable[[Gate], list[Stage]]
+    """Given the gate that each attempt must pass before it starts."""
     backoff: Backoff = DEFAULT_BACKOFF
-    loop: asyncio.AbstractEventLoop | None = None
-    """Where `call` is awaited, if it is async."""
+    loop: Loop | None = None
     close: Callable[[], None] | None = None
-    """Set for handlers that come and go with their queue's jobs."""
+    is_pipeline: bool = False
 
 
 class Handlers:
-    def __init__(self, app: App, prints: bool, report: Report) -> None:
+    def __init__(self, app: App, prints: bool, report: Callable[[BaseException], None]) -> None:
         self._app = app
-        self._tasks = {task.target.queue: task for task in app.tasks.values()}
         self._report = report
-        self._loops: dict[str, EventLoop] = {}
+        self._loops: dict[str, LoopThread] = {}
         self._sender: Sender | None = None
         self._closing: list[Future[None]] = []
-        self.serves = {*self._tasks, queues.URL, queues.FORWARD}
+        self.standing = {queues.TASK + name for name in app.tasks}
+        """The queues whose stages stay open. The others come and go with their jobs."""
         if prints:
-            self.serves.add(queues.PRINT)
+            self.standing.add(queues.PRINT)
+        alone = {queues.ALONE + name for name in app.tasks}
+        self.serves = {*self.standing, *alone, queues.URL, queues.FORWARD}
+
+    def slow_starters(self) -> list[str]:
+        """The queues to open before any job is due, because a process or a setup takes a while."""
+        return [
+            task.target.queue
+            for task in self._app.tasks.values()
+            if isinstance(task, PipelineTask) or task.settings.mode == "process"
+        ]
 
     def open(self, queue: str) -> Handler:
-        if task := self._tasks.get(queue):
-            # Async tasks share a loop, because they share pools and clients that are bound to one.
-            loop = self._loop("betimes-tasks") if task.is_async else None
-            return Handler(_caller(task), task.workers, task.backoff, loop)
+        name = queue.partition(":")[2]
+        if queue.startswith(queues.TASK):
+            return self._task(self._app.tasks[name])
+        if queue.startswith(queues.ALONE):
+            return _alone(self._app.tasks[name])
         if queue == queues.PRINT:
-            return Handler(_print, workers=1)
-        return self._webhook(queue)
+            return Handler(lambda gate: [Stage("map", "print", _print, gate=gate)])
+        return self._webhook(name, is_trusted=queue.startswith(queues.FORWARD))
 
     def refresh(self) -> None:
         """Call before claiming webhooks, so that they are signed and judged by today's settings."""
@@ -65,35 +80,71 @@ class Handlers:
         for loop in self._loops.values():
             loop.stop(timeout=1)
 
-    def _webhook(self, queue: str) -> Handler:
+    def _task(self, task: Definition[...]) -> Handler:
+        if isinstance(task, PipelineTask):
+            stages = partial(self._pipeline_stages, task)
+        else:
+            assert isinstance(task, Task | BatchTask)
+            stages = partial(_task_stages, task)
+        # Async tasks share a loop, because they share pools and clients that are bound to one.
+        is_async = any(stage.mode == "async" for stage in stages(lambda attempt: attempt.claim))
+        loop = self._loop("betimes-tasks") if is_async else None
+        return Handler(
+            stages, task.settings.backoff, loop, is_pipeline=isinstance(task, PipelineTask)
+        )
+
+    def _pipeline_stages(self, task: PipelineTask[Any], gate: Gate) -> list[Stage]:
+        first, *rest = (
+            replace(stage, function=partial(calls.with_app, self._app, stage.function))
+            if stage.mode == "process" and self._app.client.is_redirected
+            else stage
+            for stage in task.pipeline.stages
+        )
+        return [replace(first, gate=lambda attempt: calls.rebuild(task, gate(attempt))), *rest]
+
+    def _webhook(self, address: str, is_trusted: bool) -> Handler:
         self._sender = self._sender or Sender(self._app.client.store)
-        is_trusted = queue.startswith(queues.FORWARD)
-        origin = Origin(self._sender, queue.partition(":")[2], is_trusted=is_trusted)
+        origin = Origin(self._sender, address, is_trusted=is_trusted)
         loop = self._loop("betimes-webhooks")
 
         def close() -> None:
             self._closing = [closing for closing in self._closing if not closing.done()]
-            self._closing.append(asyncio.run_coroutine_threadsafe(origin.close(), loop))
+            self._closing.append(asyncio.run_coroutine_threadsafe(origin.close(), loop.loop))
 
-        return Handler(origin.deliver, DELIVERIES_PER_ORIGIN, loop=loop, close=close)
+        stage = Stage("map", "webhook", origin.deliver, "async", DELIVERIES_PER_ORIGIN)
+        return Handler(lambda gate: [replace(stage, gate=gate)], loop=loop, close=close)
 
-    def _loop(self, name: str) -> asyncio.AbstractEventLoop:
+    def _loop(self, name: str) -> Loop:
         if name not in self._loops:
-            self._loops[name] = EventLoop(name, self._report)
-        return self._loops[name].loop
+            self._loops[name] = LoopThread(name, self._report)
+        return self._loops[name]
 
 
-def _caller(task: Task[..., Any]) -> Callable[[Claim], Any]:
-    handler, rebuild = task.handler, task.arguments.rebuild
+def _task_stages(task: Task[..., Any] | BatchTask[Any, Any], gate: Gate) -> list[Stage]:
+    settings = task.settings
+    function = partial(calls.acall if settings.mode == "async" else calls.call, task)
+    stage = Stage(
+        "map", task.name, function, settings.mode, settings.workers, timeout=settings.timeout
+    )
+    if not isinstance(task, BatchTask):
+        return [replace(stage, gate=gate)]
+    return [
+        batch_stage("batch", task.size, task.within),
+        replace(stage, buffer=1, gate=lambda attempts: [gate(each) for each in attempts]),
+    ]
 
-    def call(claim: Claim) -> Any:
-        try:
-            arguments = rebuild(claim.payload)
-        except InvalidJob as error:
-            raise Fail(f"the job does not fit its handler: {error}") from None
-        return handler(**arguments)
 
-    return call
+def _alone(task: Definition[...]) -> Handler:
+    settings = task.settings
+    stage = Stage(
+        "map",
+        task.name,
+        partial(calls.call_alone, task),
+        "process",
+        min(settings.workers, MOST_ALONE),
+        timeout=settings.timeout if settings.mode == "process" else None,
+    )
+    return Handler(lambda gate: [replace(stage, gate=gate)], settings.backoff)
 
 
 def _print(claim: Claim) -> None:

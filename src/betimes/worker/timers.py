@@ -6,19 +6,17 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from betimes.clock import SECOND
-from betimes.pipeline import Pool
-from betimes.pipeline.stage import Report
 from betimes.store import Claim
-from betimes.worker.feeder import WINDOW
+from betimes.worker.feeder import WINDOW, Feeder
 
 
 class Timers:
     """On a thread, because a thread's timed wait is ten times finer than an event loop's."""
 
-    def __init__(self, now: Callable[[], int], report: Report) -> None:
-        self.held: Counter[Pool] = Counter()
+    def __init__(self, now: Callable[[], int], report: Callable[[BaseException], None]) -> None:
+        self.held: Counter[Feeder] = Counter()
         self._now = now
-        self._heap: list[tuple[int, int, int, Claim, Pool]] = []
+        self._heap: list[tuple[int, int, int, Claim, Feeder]] = []
         self._changed = threading.Condition(threading.Lock())
         self._stopped = False
         self._thread = threading.Thread(
@@ -26,12 +24,12 @@ class Timers:
         )
         self._thread.start()
 
-    def hold(self, claims: Sequence[Claim], pool: Pool) -> None:
+    def hold(self, claims: Sequence[Claim], feeder: Feeder) -> None:
         with self._changed:
             first = self._heap[0] if self._heap else None
             for claim in claims:
-                heapq.heappush(self._heap, (claim.run_at, claim.id, claim.number, claim, pool))
-            self.held[pool] += len(claims)
+                heapq.heappush(self._heap, (claim.run_at, claim.id, claim.number, claim, feeder))
+            self.held[feeder] += len(claims)
             if self._heap[0] is not first:
                 self._changed.notify()
 
@@ -42,7 +40,7 @@ class Timers:
             self._changed.notify()
         self._thread.join()
 
-    def _run(self, report: Report) -> None:
+    def _run(self, report: Callable[[BaseException], None]) -> None:
         try:
             with self._changed:
                 while not self._stopped:
@@ -54,15 +52,15 @@ class Timers:
     def _release(self, now: float) -> float | None:
         """Pass on what is due, and return the seconds until the next."""
         heap = self._heap
-        due: dict[Pool, list[Claim]] = {}
+        due: dict[Feeder, list[Claim]] = {}
         # A job further off than any claim reaches means that the clock has stepped back. It is
         # passed on too, and its attempt hands it back to the store.
         while heap and not 0 < heap[0][0] - now <= 2 * WINDOW:
-            *_, claim, pool = heapq.heappop(heap)
-            due.setdefault(pool, []).append(claim)
-        for pool, claims in due.items():
-            pool.put(claims)
-            self.held[pool] -= len(claims)
-            if not self.held[pool]:
-                del self.held[pool]
+            *_, claim, feeder = heapq.heappop(heap)
+            due.setdefault(feeder, []).append(claim)
+        for feeder, claims in due.items():
+            feeder.put(sorted(claims, key=lambda claim: -claim.priority))
+            self.held[feeder] -= len(claims)
+            if not self.held[feeder]:
+                del self.held[feeder]
         return min(heap[0][0] - self._now(), WINDOW) / SECOND if heap else None

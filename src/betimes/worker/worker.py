@@ -54,7 +54,7 @@ class Worker:
                     self._step(dispatcher, trouble)
             finally:
                 dispatcher.stop_claiming()
-            while dispatcher.unfinished and time.monotonic() < self._stop_by:
+            while not dispatcher.is_finished and time.monotonic() < self._stop_by:
                 self._step(dispatcher, trouble)
             with suppress(StoreError):
                 dispatcher.settle_all()

@@ -5,6 +5,7 @@ from sqlite3 import Connection
 
 import msgspec
 
+from betimes.store import queues
 from betimes.store.records import Claim, Outcome, Want
 from betimes.store.sqlite import heads
 from betimes.store.sqlite.batches import execute_rows
@@ -16,11 +17,11 @@ _CLAIMS = msgspec.json.Decoder(list[Claim])
 
 _SELECT = f"""
 SELECT json_group_array(json_array(
-    id, place, claims + 1, :worker, task, url, key, holds_key, due_at, run_at, max(run_at, :now),
-    attempt + 1, attempts, small
+    id, place, claims + 1, :worker, task, url, key, holds_key, priority, due_at, run_at,
+    max(run_at, :now), attempt + 1, attempts, small
 )) FROM (
-    SELECT id, place, claims, task, url, key, holds_key, due_at, run_at, attempt, attempts,
-        iif(size <= {SMALL_PAYLOAD}, payload, '') AS small
+    SELECT id, place, claims, task, url, key, holds_key, priority, due_at, run_at, attempt,
+        attempts, iif(size <= {SMALL_PAYLOAD}, payload, '') AS small
     FROM betimes_jobs INDEXED BY betimes_jobs_due
     WHERE state = 'scheduled' AND queue = :queue AND priority IN {heads.PRIORITIES}
         AND run_at > :after AND run_at <= :until
@@ -72,6 +73,17 @@ SET {_UNSPENT}, holds_key = column4 AND NOT EXISTS (
     WHERE newer.key = betimes_jobs.key AND newer.id > betimes_jobs.id
 )
 {_PRESENTED}
+"""
+
+_INTERRUPT = f"""
+UPDATE betimes_jobs
+SET interruptions = interruptions + 1,
+    queue = iif(
+        interruptions + 1 >= {queues.INTERRUPTIONS} AND queue = '{queues.TASK}' || task,
+        '{queues.ALONE}' || task,
+        queue
+    )
+WHERE worker = ?
 """
 
 _SCHEDULED = """
@@ -135,16 +147,11 @@ def settle(db: Connection, outcomes: Sequence[Outcome]) -> tuple[int, int | None
 
 def put_back(db: Connection, worker: int, *, interrupted: bool) -> tuple[int, int | None]:
     """Free all of a worker's jobs. Return how many, and the result of lowering the heads."""
-    soonest = heads.lower(
-        db,
-        db.execute(
-            "SELECT queue, min(run_at) FROM betimes_jobs WHERE worker = ? GROUP BY queue", (worker,)
-        ),
-    )
-    freed = db.execute(
-        f"UPDATE betimes_jobs SET {_UNSPENT}, interruptions = interruptions + ? WHERE worker = ?",
-        (interrupted, worker),
-    )
+    if interrupted:
+        db.execute(_INTERRUPT, (worker,))
+    firsts = "SELECT queue, min(run_at) FROM betimes_jobs WHERE worker = ? GROUP BY queue"
+    soonest = heads.lower(db, db.execute(firsts, (worker,)))
+    freed = db.execute(f"UPDATE betimes_jobs SET {_UNSPENT} WHERE worker = ?", (worker,))
     return freed.rowcount, soonest
 
 

@@ -32,7 +32,7 @@ class _Slot:
     def __init__(self) -> None:
         self.mutex = threading.Lock()
         self.db: sqlite3.Connection | None = None
-        self.pid = 0
+        self.pid = self.inode = 0
         self.synced: bool | None = None
         """How the writer's commits are set to end; None until it is prepared."""
 
@@ -49,7 +49,7 @@ class Database:
         self._writer = _Slot()
         self._readers = [_Slot() for _ in range(READERS)]
         self._slots = [self._writer, *self._readers]
-        self._is_ready = False
+        self.is_ready = False
         weakref.finalize(self, _close_idle, self._slots, self._lock)
         with _forking:
             _databases.add(self)
@@ -68,6 +68,8 @@ class Database:
                 db = self._connection(slot)
                 if slot.synced is None:
                     self._prepare(db, deadline)
+                if synced:
+                    self._check_file(slot)
                 if slot.synced is not synced:
                     db.execute(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
                     slot.synced = synced
@@ -88,12 +90,19 @@ class Database:
     @contextmanager
     def read(self) -> Iterator[sqlite3.Connection]:
         """A connection for queries, which never wait for a writer."""
-        if not self._is_ready and not self._is_up_to_date():
+        if not self.is_ready and not self._is_up_to_date():
             with self.write(synced=True):
                 pass
-        self._is_ready = True
+        self.is_ready = True
         with self._reader() as db:
             yield db
+
+    def holds_store(self) -> bool:
+        """Whether the file has Betimes's tables. Unlike `read`, this never makes them."""
+        if not self._has_file():
+            return False
+        with self._reader() as db:
+            return schema.version(db, self.path) > 0
 
     def close(self) -> None:
         self._shut()
@@ -113,8 +122,19 @@ class Database:
         finally:
             slot.mutex.release()
 
+    def _has_file(self) -> bool:
+        try:
+            return self.path.exists()
+        except OSError as error:
+            raise self._translate(error) from error
+
+    def _check_file(self, slot: _Slot) -> None:
+        """SQLite goes on committing to a file that has been removed, where nobody can find it."""
+        if not self._has_file() or self.path.stat().st_ino != slot.inode:
+            raise StoreError(f"the store {self.path} was removed or replaced while in use; restart")
+
     def _is_up_to_date(self) -> bool:
-        if not self.path.exists():
+        if not self._has_file():
             return False
         with self._reader() as db:
             return schema.is_current(db, self.path) and _is_wal(db)
@@ -135,7 +155,7 @@ class Database:
             _when_free(db, "BEGIN IMMEDIATE", deadline)
             schema.migrate(db, self.path)
             db.execute("COMMIT")
-        self._is_ready = True
+        self.is_ready = True
 
     def _connection(self, slot: _Slot) -> sqlite3.Connection:
         if slot.db is None:
@@ -153,7 +173,7 @@ class Database:
                 check_same_thread=False,
                 cached_statements=256,
             )
-            slot.pid = os.getpid()
+            slot.pid, slot.inode = os.getpid(), self.path.stat().st_ino
         elif slot.pid != os.getpid():
             self._check_process()
         return slot.db
@@ -187,7 +207,7 @@ class Database:
             return self._locked()
         if code in _PASSING_TROUBLE:
             return StoreBusy(f"the store {self.path} is failing: {error}; is its disk full?")
-        if not self.path.parent.is_dir():
+        if isinstance(error, FileNotFoundError):
             return StoreError(f"cannot open the store {self.path}: its folder does not exist")
         return StoreError(f"cannot use the store {self.path}: {error}")
 

@@ -10,30 +10,30 @@ MIGRATIONS = sorted((Path(__file__).parent / "migrations").glob("[0-9]*.sql"))
 
 
 def is_current(db: sqlite3.Connection, path: Path) -> bool:
-    return _version(db, path) == len(MIGRATIONS)
+    return version(db, path) == len(MIGRATIONS)
 
 
 def migrate(db: sqlite3.Connection, path: Path) -> None:
     """Bring the schema up to date, inside the caller's write transaction."""
-    version = _version(db, path)
+    done = version(db, path)
     db.execute("CREATE TABLE IF NOT EXISTS betimes_migrations (version INTEGER PRIMARY KEY)")
-    for number, migration in enumerate(MIGRATIONS[version:], version + 1):
+    for number, migration in enumerate(MIGRATIONS[done:], done + 1):
         for statement in _statements(migration.read_text(encoding="utf-8")):
             db.execute(statement)
         db.execute("INSERT INTO betimes_migrations VALUES (?)", (number,))
 
 
-def _version(db: sqlite3.Connection, path: Path) -> int:
+def version(db: sqlite3.Connection, path: Path) -> int:
     # Not `PRAGMA user_version`, which belongs to the application that may share the file.
     if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'betimes_migrations'").fetchall():
         return 0
-    [(version,)] = db.execute("SELECT coalesce(max(version), 0) FROM betimes_migrations")
-    if version > len(MIGRATIONS):
+    [(latest,)] = db.execute("SELECT coalesce(max(version), 0) FROM betimes_migrations")
+    if latest > len(MIGRATIONS):
         raise StoreError(
-            f"{path} has schema version {version}, and this release of Betimes knows only up to "
+            f"{path} has schema version {latest}, and this release of Betimes knows only up to "
             f"{len(MIGRATIONS)}; upgrade Betimes"
         )
-    return int(version)
+    return int(latest)
 
 
 def _statements(script: str) -> Iterator[str]:

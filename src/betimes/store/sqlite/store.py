@@ -30,6 +30,10 @@ class SqliteStore:
         self._database = Database(path)
         self._bells = Bells(path)
 
+    @property
+    def has_connected(self) -> bool:
+        return self._database.is_ready
+
     def add(self, requests: Sequence[Sequence[NewJob]]) -> list[list[Accepted] | BetimesError]:
         keys = list({job.key for request in requests for job in request if job.key is not None})
         with self._database.write(synced=True) as db:
@@ -133,7 +137,7 @@ class SqliteStore:
             return jobs.prune(db, self.clock.now(), limit)
 
     def exists(self) -> bool:
-        return self._database.path.exists()
+        return self._database.holds_store()
 
     def settings(self) -> dict[str, str]:
         with self._database.read() as db:

@@ -1,0 +1,75 @@
+"""Calling a task for a claimed job, in the worker or in a process of its own."""
+
+import asyncio
+from collections import deque
+from contextvars import Context
+from dataclasses import replace
+from typing import Any
+
+from betimes.current import running
+from betimes.errors import InvalidJob
+from betimes.pipeline.loops import within
+from betimes.pipeline.pipeline import Pipeline
+from betimes.pipeline.stage import Stage
+from betimes.retries import Fail
+from betimes.store import Claim
+from betimes.task import BatchTask, Definition, PipelineTask, Task
+
+
+def rebuild(task: Definition[...], claim: Claim) -> Any:
+    try:
+        return task.arguments.rebuild(claim.payload)
+    except InvalidJob as error:
+        raise Fail(f"the job does not fit its handler: {error}") from None
+
+
+def call(task: Task[..., Any] | BatchTask[Any, Any], work: Claim | list[Claim]) -> Any:
+    """Run one job, or one batch, in an empty context: no job may see another's variables."""
+    return Context().run(_call, task, work)
+
+
+async def acall(task: Task[..., Any] | BatchTask[Any, Any], work: Claim | list[Claim]) -> Any:
+    async def guarded() -> tuple[Any, BaseException | None]:
+        # Caught inside the task, since asyncio treats some exceptions as fatal to the loop.
+        try:
+            return await _call(task, work), None
+        except BaseException as error:
+            return None, error
+
+    result, error = await asyncio.create_task(guarded(), context=Context())
+    if error is not None:
+        raise error
+    return result
+
+
+def _call(task: Task[..., Any] | BatchTask[Any, Any], work: Any) -> Any:
+    if isinstance(task, BatchTask):
+        return task.handler([rebuild(task, claim) for claim in work])
+    running.set(work)
+    return task.handler(**rebuild(task, work))
+
+
+def call_alone(task: Definition[...], claim: Claim) -> Any:
+    """Run a job of any kind from start to end, on the calling thread."""
+    if isinstance(task, PipelineTask):
+        results = Pipeline.of(map(_plainly, task.pipeline.stages)).stream([rebuild(task, claim)])
+        last = next(iter(deque(results, maxlen=1)), None)
+        return last if task.has_result else None
+    assert isinstance(task, Task | BatchTask)
+    work = [claim] if isinstance(task, BatchTask) else claim
+    if task.settings.mode == "async":
+        result = asyncio.run(within(task.settings.timeout, acall(task, work)))
+    else:
+        result = call(task, work)
+    return None if isinstance(task, BatchTask) else result
+
+
+def _plainly(stage: Stage) -> Stage:
+    """For one input in a process of its own, further processes and workers only add start-up."""
+    is_needless = stage.mode == "process" and stage.timeout is None
+    return replace(stage, workers=1, mode="thread" if is_needless else stage.mode)
+
+
+def with_app(app: object, function: Any, *arguments: Any) -> Any:
+    """Carries an app along with a stage's function, so that its store goes to the process too."""
+    return function(*arguments)

@@ -1,0 +1,153 @@
+"""`workers="auto"`: try more workers on a stage that is always busy, and keep them if they help."""
+
+import math
+import time
+from typing import NamedTuple
+
+from betimes.pipeline.cpus import usable_cpus
+from betimes.pipeline.crew import Crew
+from betimes.pipeline.stage import Stage
+
+MOST_THREADS = 128
+MOST_COROUTINES = 1_024
+
+SATURATED = 0.85
+SLACK = 0.5
+WINDOW = 0.1
+FIRST_REST = 1.5
+LONGEST_REST = 30.0
+
+
+class Reading(NamedTuple):
+    """A stage's running totals."""
+
+    at: float
+    items: int
+    busy: float
+    total: float
+
+
+class Dial:
+    """Chooses one stage's workers from its readings. It touches no clock and no thread."""
+
+    def __init__(self, workers: int, tries_fewer: bool) -> None:
+        self.workers = workers
+        self._tries_fewer = tries_fewer
+        self._mark: Reading | None = None
+        self._is_warm = False
+        self._trial: tuple[int, float] | None = None
+        """The workers and the rate from before the change that is on trial."""
+        self._slack_since: float | None = None
+        self._grows = True
+        self._rest = FIRST_REST
+        self._rest_until = 0.0
+        self._cost = 0.0
+
+    def read(self, now: Reading, most: int) -> int:
+        mark = self._mark
+        if mark is None:
+            self._mark = now
+            return self.workers
+        span, items = now.at - mark.at, now.items - mark.items
+        share = (now.busy - mark.busy) / ((now.total - mark.total) or 1)
+        is_idle = share < SLACK and span >= 5 * WINDOW
+        if not self._is_warm:
+            # Items that began before a change say nothing about it.
+            if items >= self.workers or is_idle:
+                self._mark, self._is_warm = now, True
+        elif (span >= WINDOW and items >= 2 * self.workers) or is_idle:
+            self._mark = now
+            workers = self._choose(now.at, items / span, share, most)
+            if workers != self.workers:
+                self.workers, self._mark, self._is_warm = workers, None, False
+        return self.workers
+
+    def _choose(self, at: float, rate: float, share: float, most: int) -> int:
+        trial, self._trial = self._trial, None
+        if share < SATURATED:
+            self._start_afresh()
+            return self._shed(at, share)
+        self._slack_since = None
+        cost = self.workers / rate
+        if trial is not None:
+            workers, old_rate = trial
+            needed = 1 + 0.2 * (self.workers / workers - 1) if self._grows else 0.9
+            if rate < needed * old_rate:
+                self._cost = workers / old_rate
+                self._grows = not self._grows or not self._tries_fewer
+                self._rest_until = at + self._rest
+                self._rest = min(2 * self._rest, LONGEST_REST)
+                return workers
+        elif not 0.5 < cost / (self._cost or cost) < 2:
+            # The work itself has changed, so what was learnt about it no longer holds.
+            self._start_afresh()
+        self._cost = cost
+        if at < self._rest_until:
+            return self.workers
+        if self.workers == 1:
+            self._grows = True
+        elif self._grows and self.workers >= most and self._tries_fewer:
+            self._grows, self._rest_until = False, at + self._rest
+            return self.workers
+        wanted = (
+            max(min(2 * self.workers, most), self.workers) if self._grows else self.workers // 2
+        )
+        if wanted != self.workers:
+            self._trial = (self.workers, rate)
+        return wanted
+
+    def _shed(self, at: float, share: float) -> int:
+        if share >= SLACK:
+            self._slack_since = None
+        elif self._slack_since is None:
+            self._slack_since = at
+        elif at - self._slack_since >= 1:
+            self._slack_since = None
+            return max(math.ceil(1.5 * share * self.workers), self.workers // 4, 1)
+        return self.workers
+
+    def _start_afresh(self) -> None:
+        self._grows, self._rest, self._rest_until = True, FIRST_REST, 0
+
+
+def first_size(stage: Stage) -> int:
+    if stage.workers != "auto":
+        return stage.workers
+    return 1 if stage.mode == "process" else 8 if stage.mode == "async" else 2
+
+
+class Balancer:
+    def __init__(self, crews: list[Crew]) -> None:
+        self._cpus = usable_cpus()
+        # Restarting a process costs too much to try doing without one that is busy.
+        self._dials = {
+            crew: Dial(first_size(crew.post.stage), tries_fewer=crew.post.stage.mode != "process")
+            for crew in crews
+            if crew.post.stage.workers == "auto"
+        }
+        self._busy = {crew: 0.0 for crew in crews if crew.post.stage.mode == "process"}
+        self._last: dict[Crew, Reading] = {}
+
+    def adjust(self) -> bool:
+        """Read each stage, and resize it if need be. Return whether any has work."""
+        has_work = False
+        for crew in {**self._busy, **self._dials}:
+            row = crew.report()
+            now = Reading(time.monotonic(), row.items, row.busy, row.total)
+            last, self._last[crew] = self._last.get(crew, now), now
+            has_work = has_work or now.busy > last.busy or now is last
+            if crew in self._busy and now.at > last.at:
+                self._busy[crew] += 0.3 * (
+                    (now.busy - last.busy) / (now.at - last.at) - self._busy[crew]
+                )
+            dial = self._dials.get(crew)
+            if dial and crew.is_settled() and dial.read(now, self._most(crew)) != row.workers:
+                crew.resize(dial.workers)
+        return has_work
+
+    def _most(self, crew: Crew) -> int:
+        mode = crew.post.stage.mode
+        if mode == "process":
+            others = sum(busy for other, busy in self._busy.items() if other is not crew)
+            return max(round(self._cpus - others), 1)
+        return MOST_COROUTINES if mode == "async" else MOST_THREADS

@@ -1,0 +1,111 @@
+"""One worker process, as its parent sees it."""
+
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from betimes.pipeline import parcels
+from betimes.pipeline.child import FINAL
+
+Reply = tuple[list[Any], BaseException | None, int]
+"""Results, the error that stopped the next item, and how many items are given back."""
+
+_START = """
+import sys
+link, lifeline, *sys.path[:] = sys.argv[1:]
+del sys.argv[1:]
+from betimes.pipeline.child import main
+main(int(link), int(lifeline))
+"""
+
+
+class Died(Exception):
+    """The process has gone. The message says how."""
+
+
+class Process:
+    """Spawned afresh, so it inherits no thread or lock, and the main script is not run again."""
+
+    def __init__(self, patience: Callable[[], float]) -> None:
+        self._patience = patience
+        self._link, theirs = socket.socketpair()
+        their_lifeline, self._lifeline = os.pipe()
+        self._lock = threading.Lock()
+        self._is_ready = False
+        self.is_ended = False
+        try:
+            shared = [theirs.fileno(), their_lifeline]
+            # In its own group: Ctrl-C is the parent's to handle, and a kill takes its children.
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _START, *map(str, [*shared, *sys.path])],
+                stdin=subprocess.DEVNULL,
+                pass_fds=shared,
+                process_group=0,
+            )
+        except BaseException:
+            self._release()
+            raise
+        finally:
+            theirs.close()
+            os.close(their_lifeline)
+
+    def ask(self, data: bytes, timeout: float | None = None) -> Iterator[Reply]:
+        """Send a message, and give the replies to it. `timeout` bounds the wait for each."""
+        try:
+            self._link.settimeout(timeout)
+            parcels.send(self._link, data)
+            del data
+            kind = None
+            while kind != FINAL:
+                message = parcels.receive(self._link)
+                self._is_ready = True
+                kind, results, error, returned = parcels.unpack(message, "a result")
+                del message
+                yield results, None if error is None else parcels.unpack_error(error), returned
+        except TimeoutError:
+            self.end(at_once=True)
+            raise TimeoutError(f"killed after its timeout of {timeout:g} s") from None
+        except pickle.UnpicklingError:
+            # More replies may follow, and must not be taken for those to the next message.
+            self.end(at_once=True)
+            raise
+        except (EOFError, OSError):
+            status = self.end()
+            how = f"signal {-status}" if status < 0 else f"status {status}"
+            name = f" ({signal.strsignal(-status)})" if status < 0 else ""
+            raise Died(f"{how}{name}") from None
+
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def interrupt(self) -> None:
+        """From any thread: make the process clean up and exit, and end the wait for it."""
+        with self._lock, suppress(OSError):
+            if not self.is_ended:
+                if self._is_ready:
+                    self._process.send_signal(signal.SIGINT)
+                self._link.shutdown(socket.SHUT_RDWR)
+
+    def end(self, *, at_once: bool = False) -> int:
+        """Give the process a while to exit by itself, then kill it. Return its status."""
+        if not self.is_ended:
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(0 if at_once else self._patience())
+            with self._lock:
+                self.is_ended = True
+                if self._process.returncode is None:
+                    with suppress(OSError):
+                        os.killpg(self._process.pid, signal.SIGKILL)
+                self._release()
+        return self._process.wait()
+
+    def _release(self) -> None:
+        self._link.close()
+        os.close(self._lifeline)

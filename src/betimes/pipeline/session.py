@@ -1,0 +1,270 @@
+"""The ways to see a run through: to its end, as a stream, or open to a Feed."""
+
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    Callable,
+    Generator,
+    Iterable,
+    Sequence,
+    Sized,
+)
+from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, TypeVar
+
+from betimes.pipeline.bells import Bell, ThreadBell, drive
+from betimes.pipeline.checkpoint import Checkpoint, Tracker
+from betimes.pipeline.member import Member
+from betimes.pipeline.progress import Display
+from betimes.pipeline.report import BUSY, OFF, Report
+from betimes.pipeline.run import CTRL_C_PATIENCE, PATIENCE, Run, Watcher
+from betimes.pipeline.signals import Stop
+from betimes.pipeline.source import Feed, Inputs, Source
+from betimes.pipeline.stage import Stage
+
+if TYPE_CHECKING:
+    from betimes.pipeline.loops import Loop
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+
+class RunOptions(TypedDict, total=False):
+    checkpoint: Checkpoint[Any] | None
+    progress: bool | Callable[[Report], object]
+    total: int | None
+
+
+class Session:
+    """A run with its source, checkpoint and display. Nothing starts before `begin`."""
+
+    run: Run
+
+    def __init__(
+        self, stages: Sequence[Stage], inputs: Inputs[Any] | None, options: RunOptions
+    ) -> None:
+        if unknown := options.keys() - RunOptions.__optional_keys__:
+            raise TypeError(f"a run has no option {min(unknown)!r}")
+        if not stages:
+            raise ValueError("the pipeline has no stages; map and its kin each return a new one")
+        self._stages = stages
+        self._inputs = inputs
+        self._source: Source | None = None
+        checkpoint, progress = options.get("checkpoint"), options.get("progress")
+        self.tracker = None if checkpoint is None else Tracker(checkpoint)
+        self._watchers: list[Watcher] = [self.tracker.save] if self.tracker else []
+        if callable(progress):
+            self._watchers.append(lambda run, _: _ignore(progress(run.report())))
+        elif progress:
+            # Only a built-in's length is sure to be cheap: a query's may fetch every row.
+            is_sized = isinstance(inputs, list | tuple | range | set | dict)
+            size = len(inputs) if is_sized and isinstance(inputs, Sized) else None
+            self._watchers.append(Display(options.get("total") or size))
+
+    def begin(
+        self, loop: "Loop | None" = None, streams: bool = False, ordered: bool = False
+    ) -> None:
+        self.run = Run(
+            self._stages, loop=loop, ordered=ordered, streams=streams, watchers=self._watchers
+        )
+
+    def start(self, *, reads_here: bool = False) -> None:
+        inputs, self._inputs = self._inputs, None
+        if inputs is not None:
+            self._source = Source(self.run, inputs, self.tracker)
+        del inputs
+        self.run.start()
+        if self._source is not None:
+            is_here = reads_here and not self._source.is_async
+            self._source.read_here() if is_here else self._source.start()
+
+    async def end(self, bell: Bell, cause: BaseException | None = None) -> Report:
+        """Close the run. Raise its error, unless the caller is already unwinding from `cause`."""
+        run = self.run
+        # Under asyncio, a Ctrl-C arrives as a cancellation.
+        is_urgent = cause is not None and not isinstance(cause, Exception | GeneratorExit)
+        run.halt(CTRL_C_PATIENCE if is_urgent else PATIENCE)
+        try:
+            if self._source is not None:
+                await self._source.close(bell)
+        finally:
+            await run.close(bell)
+        if run.error is not None and (cause is None or isinstance(cause, GeneratorExit)):
+            raise run.error
+        return run.report()
+
+    async def drain(self, bell: Bell, *, reads_here: bool = False) -> Report:
+        try:
+            self.start(reads_here=reads_here)
+            await self.run.wait(bell)
+        except BaseException as cause:
+            await self.end(bell, cause)
+            raise
+        return await self.end(bell)
+
+    def consumer(self, bell: Bell) -> Member:
+        consumer = Member(bell)
+        assert self.run.consumer is not None
+        consumer.meter = self.run.consumer
+        consumer.meter.switch(BUSY)
+        self.run.outsiders.append(consumer)
+        return consumer
+
+    def report(self) -> Report:
+        if not hasattr(self, "run"):
+            raise RuntimeError("a stream has no report until it has been asked for a result")
+        return self.run.report()
+
+
+def _ignore(_: object) -> None:
+    pass
+
+
+def check_inputs(inputs: object) -> None:
+    if not isinstance(inputs, Iterable | AsyncIterable) and not hasattr(inputs, "__getitem__"):
+        raise TypeError(f"a pipeline's source must be iterable, not {type(inputs).__name__}")
+
+
+def _results(session: Session, ordered: bool) -> Generator[Any, None, None]:
+    bell = ThreadBell()
+    session.begin(streams=True, ordered=ordered)
+    consumer, outbox = session.consumer(bell), session.run.outbox
+    try:
+        session.start()
+        while not consumer.is_halted:
+            if outbox.entries:
+                tag, result = outbox.entries.popleft()
+                if outbox.givers:
+                    outbox.make_room()
+                consumer.meter.items += 1
+                yield result
+                # Only now, so that a checkpoint covers what the caller does with the result.
+                if tag is not None:
+                    tag.end(None)
+                del result
+            elif not drive(consumer.wait_for_items(outbox)):
+                drive(session.run.wait(bell))
+                break
+    except BaseException as cause:
+        drive(session.end(bell, cause))
+        raise
+    drive(session.end(bell))
+
+
+async def _aresults(session: Session, ordered: bool) -> AsyncGenerator[Any, None]:
+    from betimes.pipeline.loops import running_loop
+
+    loop = running_loop()
+    bell = loop.bell()
+    session.begin(loop, streams=True, ordered=ordered)
+    consumer, outbox = session.consumer(bell), session.run.outbox
+    try:
+        session.start()
+        while not consumer.is_halted:
+            if taken := outbox.take(1):
+                consumer.meter.items += 1
+                yield taken[0][1]
+                outbox.skip(taken.pop()[0])
+            elif not await consumer.wait_for_items(outbox):
+                await session.run.wait(bell)
+                break
+    except BaseException as cause:
+        await session.end(bell, cause)
+        raise
+    await session.end(bell)
+
+
+class Stream(Generic[T_co]):
+    """A pipeline's results. Closing it, dropping it or breaking out of its loop ends the run."""
+
+    def __init__(self, session: Session, ordered: bool) -> None:
+        self._session = session
+        # The generator does not refer back to this object, so dropping both closes it at once.
+        self._results: Generator[T_co, None, None] = _results(session, ordered)
+
+    @property
+    def report(self) -> Report:
+        """The run so far, or the whole run once it is over."""
+        return self._session.report()
+
+    def __iter__(self) -> Generator[T_co, None, None]:
+        return self._results
+
+    def __next__(self) -> T_co:
+        return next(self._results)
+
+    def close(self) -> None:
+        self._results.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncStream(Generic[T_co]):
+    """As `Stream`, for `async for` and `async with`."""
+
+    def __init__(self, session: Session, ordered: bool) -> None:
+        self._session = session
+        self._results: AsyncGenerator[T_co, None] = _aresults(session, ordered)
+
+    @property
+    def report(self) -> Report:
+        return self._session.report()
+
+    def __aiter__(self) -> AsyncGenerator[T_co, None]:
+        return self._results
+
+    async def __anext__(self) -> T_co:
+        return await anext(self._results)
+
+    async def aclose(self) -> None:
+        await self._results.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+
+class Opening(Generic[T]):
+    """What `Pipeline.open` returns, for `with` or `async with`. Leaving it finishes the inputs."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def __enter__(self) -> Feed[T]:
+        return self._enter(None)
+
+    def __exit__(self, _: object, cause: BaseException | None, __: object) -> bool:
+        return drive(self._exit(ThreadBell(), cause))
+
+    async def __aenter__(self) -> Feed[T]:
+        from betimes.pipeline.loops import running_loop
+
+        return self._enter(running_loop())
+
+    async def __aexit__(self, _: object, cause: BaseException | None, __: object) -> bool:
+        return await self._exit(self._session.run.need_loop().bell(), cause)
+
+    def _enter(self, loop: "Loop | None") -> Feed[T]:
+        self._session.begin(loop)
+        self._session.start()
+        return Feed(self._session.run, self._session.tracker)
+
+    async def _exit(self, bell: Bell, cause: BaseException | None) -> bool:
+        session = self._session
+        session.run.source.switch(OFF)
+        is_stop = isinstance(cause, Stop)
+        try:
+            # What `put` has accepted is finished even if the block failed, short of a Ctrl-C.
+            if cause is None or isinstance(cause, Exception):
+                session.run.stop()
+                await session.run.wait(bell)
+        except BaseException as interruption:
+            await session.end(bell, interruption)
+            raise
+        await session.end(bell, None if is_stop else cause)
+        return is_stop

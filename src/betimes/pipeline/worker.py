@@ -1,0 +1,255 @@
+"""A stage's worker: take an item, call the function, pass the result on."""
+
+import reprlib
+import threading
+import time
+from collections.abc import AsyncGenerator, Callable
+from contextlib import AsyncExitStack, aclosing
+from dataclasses import dataclass, field
+from types import CoroutineType
+from typing import Any
+
+from betimes.pipeline.bells import Bell, ring_one
+from betimes.pipeline.channel import Channel, Outlet
+from betimes.pipeline.member import Member
+from betimes.pipeline.report import BUSY, OFF
+from betimes.pipeline.signals import CurrentWorker, Halted, Instead, Stop, WorkerLost, working
+from betimes.pipeline.stage import Stage, bind
+from betimes.pipeline.tickets import Failure
+
+NOTHING = object()
+"""In place of a result: the item was filtered out or given up."""
+
+FIRST_RETRY = 0.05
+LONGEST_RETRY = 5.0
+
+_brief = reprlib.Repr()
+_brief.maxstring = _brief.maxother = 200
+
+
+@dataclass
+class Post:
+    """What a stage's workers share."""
+
+    stage: Stage
+    inbox: Channel
+    outlet: Outlet
+    fail: Callable[[BaseException, str], None]
+    """Ends the run with an error, and a note on where it arose."""
+    stop: Callable[[], None] | None
+    """Ends the input. None where each input stands alone, and its errors go to its ticket."""
+    workers: int = 0
+    _next_start: float = 0.0
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def reserve_start(self, rate: float) -> float:
+        with self._lock:
+            # A little slack lets late wake-ups be made good, so that high rates are reached.
+            start = max(self._next_start, time.monotonic() - 0.002)
+            self._next_start = start + 1 / rate
+        return start
+
+
+class Worker(Member):
+    """Runs a plain function on a thread. Subclasses run theirs elsewhere, by overriding `open`."""
+
+    is_async = False
+
+    def __init__(self, post: Post, number: int, bell: Bell) -> None:
+        super().__init__(bell)
+        self.post = post
+        self.stage = post.stage
+        self.number = number
+        self.function: Callable[[Any], Any] = post.stage.function
+
+    async def main(self) -> None:
+        name = self.stage.name
+        working.set(CurrentWorker(name, self.number))
+        try:
+            # No error passes through the stack, so clean-up is the same however the run ends.
+            async with AsyncExitStack() as stack:
+                place = f"in the setup of stage {name!r}"
+                try:
+                    await self.open(stack)
+                    place = f"in stage {name!r}"
+                    self.meter.switch(BUSY)
+                    await self.work()
+                except BaseException as error:
+                    if not self.is_halted:
+                        self.post.fail(error, place)
+                self.meter.switch(OFF)
+                self.begin_clean_up()
+        except BaseException as error:
+            self.post.fail(error, f"in the clean-up of stage {name!r}")
+        # A ring that this worker took may have been for an item that it leaves behind.
+        ring_one(self.post.inbox.takers)
+
+    async def open(self, stack: AsyncExitStack) -> None:
+        if self.stage.setup is not None:
+            self.function = bind(self.stage.function, stack.enter_context(self.stage.setup()))
+
+    def begin_clean_up(self) -> None:
+        pass
+
+    async def work(self) -> None:
+        stage = self.stage
+        is_plain = stage.kind == "map" and stage.rate is None and not self.is_async
+        while not self.is_leaving:
+            await (self._map_quickly() if is_plain else self._handle_each())
+            if not self.is_leaving and not await self.wait_for_items(self.post.inbox):
+                return
+
+    async def _map_quickly(self) -> None:
+        """`_handle_each` for the commonest stage, with nothing awaited while all goes well."""
+        inbox, outlet, meter = self.post.inbox, self.post.outlet, self.meter
+        take, put, function, gate = (
+            inbox.entries.popleft,
+            outlet.put,
+            self.function,
+            self.stage.gate,
+        )
+        while not self.is_leaving:
+            try:
+                tag, item = take()
+            except IndexError:
+                return
+            if inbox.givers:
+                inbox.make_room()
+            if gate is not None and (item := self.admit(tag, item)) is NOTHING:
+                continue
+            try:
+                result = function(item)
+                if type(result) is CoroutineType:
+                    raise _unawaited(result)
+            except BaseException as error:
+                failure = error
+            else:
+                meter.items += 1
+                if put(tag, result):
+                    await self.wait_for_room(outlet)
+                continue
+            await self.handle(tag, item, failure)
+            del failure
+
+    async def _handle_each(self) -> None:
+        while not self.is_leaving and (taken := self.post.inbox.take(1)):
+            [(tag, item)] = taken
+            if self.stage.gate is None or (item := self.admit(tag, item)) is not NOTHING:
+                await self.handle(tag, item)
+            await self.breathe()
+
+    async def breathe(self) -> None:
+        """Between items or results: a chance for whatever shares this worker's thread."""
+
+    def admit(self, tag: Any, item: Any) -> Any:
+        """Pass an item through the stage's gate. NOTHING means that it was turned away."""
+        assert self.stage.gate is not None
+        try:
+            return self.stage.gate(item)
+        except Exception as error:
+            tag.fail(Failure(error, self.stage.name))
+            self.post.outlet.skip(tag)
+            return NOTHING
+
+    async def handle(self, tag: Any, item: Any, failure: BaseException | None = None) -> None:
+        """See one item through all its attempts. `failure` is that of a first one already made."""
+        stage, outlet = self.stage, self.post.outlet
+        is_flat = stage.kind == "flat_map"
+        tag = outlet.fork(tag) if is_flat else tag
+        made = [0]
+        attempt = 0 if failure is None else 1
+        result = NOTHING
+        while attempt == 0 or (failure is not None and self._may_retry(failure, attempt)):
+            if attempt:
+                self.meter.retries += 1
+                pause = min(FIRST_RETRY * 2 ** min(attempt - 1, 20), LONGEST_RETRY)
+                await self.sleep_until(time.monotonic() + pause)
+            if stage.rate is not None:
+                await self.sleep_until(self.post.reserve_start(stage.rate))
+            attempt, failure = attempt + 1, None
+            try:
+                if is_flat:
+                    await self._spread(tag, item, made)
+                    break
+                result = self.function(item)
+                if self.is_async:
+                    result = await result
+                elif type(result) is CoroutineType:
+                    raise _unawaited(result)
+                if stage.kind == "filter":
+                    result = item if result else NOTHING
+            except BaseException as error:
+                failure = error
+        if failure is not None:
+            result = self._give_up(tag, item, failure)
+            del failure
+        self.meter.items += 1
+        if is_flat and result is not NOTHING:
+            outlet.put_part(tag, result)
+        if is_flat or result is NOTHING:
+            outlet.skip(tag)
+            is_full = outlet.is_full(None)
+        else:
+            is_full = outlet.put(tag, result)
+        if is_full:
+            await self.wait_for_room(outlet)
+
+    async def _spread(self, tag: Any, item: Any, made: list[int]) -> None:
+        """Pass on an item's results as they are made. A retry skips those already passed on."""
+        outlet, position = self.post.outlet, 0
+        async with aclosing(self.outputs(item)) as outputs:
+            async for output in outputs:
+                position += 1
+                if position > made[0]:
+                    made[0] = position
+                    if outlet.put_part(tag, output):
+                        await self.wait_for_room(outlet, tag)
+                if self.is_halted:
+                    raise Halted
+                await self.breathe()
+
+    async def outputs(self, item: Any) -> AsyncGenerator[Any, None]:
+        made = self.function(item)
+        if type(made) is CoroutineType:
+            raise _unawaited(made)
+        for output in made:
+            yield output
+
+    def _may_retry(self, failure: BaseException, attempt: int) -> bool:
+        is_final = isinstance(failure, Stop | WorkerLost) or not isinstance(failure, Exception)
+        return attempt < self.stage.attempts and not is_final
+
+    def _give_up(self, tag: Any, item: Any, failure: BaseException) -> Any:
+        if self.is_halted:
+            raise Halted
+        stage, post = self.stage, self.post
+        if isinstance(failure, Exception) and not isinstance(failure, Stop):
+            self.meter.errors += 1
+            if stage.on_error == "skip":
+                return NOTHING
+            if callable(stage.on_error):
+                try:
+                    answer = stage.on_error(stage.name, item, failure)
+                except BaseException as error:
+                    if error is not failure and error.__context__ is None:
+                        error.__context__ = failure
+                    failure = error
+                else:
+                    return answer.value if isinstance(answer, Instead) else NOTHING
+        if post.stop is not None:
+            if not isinstance(failure, Stop):
+                post.fail(failure, f"in {where(stage, item)}")
+                raise Halted
+            post.stop()
+        if tag is not None:
+            tag.fail(Failure(failure, stage.name))
+        return NOTHING
+
+
+def where(stage: Stage, item: object) -> str:
+    return f"stage {stage.name!r}, on item {_brief.repr(item)}"
+
+
+def _unawaited(result: Any) -> TypeError:
+    result.close()
+    return TypeError("the function returned a coroutine that nothing awaits; make it async def")
