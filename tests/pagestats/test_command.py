@@ -120,6 +120,17 @@ def test_markup_that_would_take_gigabytes_is_given_up_on(pagestats, pages):
     assert rows["a.html"]["error"].startswith("unparsable: ") and rows["b.html"]["text"] == "b"
 
 
+def test_file_names_do_not_depend_on_the_locale(site, pages):
+    (pages / "鱼.html").write_text("fish")
+    url = f"sqlite:///{site.folder}/list.db"
+    list_pages(url, [(1, None, None, "鱼.html")])
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    settings = {"BETIMES_SOURCE": url, "BETIMES_OUT": url}
+    done = site.run("pagestats", "--table=pages", "--root=pages", env=ascii_only | settings)
+    assert done.returncode == 0 and "1 of 1" in done.stderr, done.stderr
+    assert stats(url)["鱼.html"]["text"] == "fish"
+
+
 def test_a_page_that_crashes_the_parser_keeps_its_row():
     page = Page(Entry(1, 1, False, None), "a.html", content=b"a")
     assert as_failed_page(30, "parse", page, WorkerLost("killed")).value == Page(

@@ -3,10 +3,10 @@ import os
 import tempfile
 import tracemalloc
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from betimes.pagestats.files import Files
 from betimes.pagestats.page import Entry, Page
@@ -119,7 +119,7 @@ def test_a_forbidden_file_or_folder_gets_a_reason():
         with without_privilege():
             assert load(root, "a.html") == "unreadable: Permission denied"
             folder = Folder(name)
-            found = folder.rows([ENTRY._replace(ref=ref) for _, ref in folder.listing()], None)
+            found = folder.rows([replace(ENTRY, ref=ref) for _, ref in folder.listing()], None)
     assert {page.path: page.error for page in found} == {
         "a.html": None,
         "shut/": "unreadable: cannot list this folder",
@@ -130,7 +130,7 @@ def test_a_page_is_skipped_only_while_its_file_and_its_row_are_unchanged(pages):
     file, files = pages / "a.html", Files(str(pages), 1000)
     file.write_text("old")
     (first,) = files.load(Page(ENTRY, "a.html"))
-    again = Page(ENTRY._replace(fingerprint=first.fingerprint), "a.html")
+    again = Page(replace(ENTRY, fingerprint=first.fingerprint), "a.html")
     assert files.load(again) == []
     assert files.load(replace(again, title="new")) and files.load(replace(again, url="new"))
     before = file.stat()

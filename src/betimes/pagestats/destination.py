@@ -5,10 +5,10 @@ import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sa
+from msgspec.structs import replace
 
 from betimes.pagestats.database import Database, column_names, storable
 from betimes.pagestats.errors import PagestatsError

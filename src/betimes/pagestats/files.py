@@ -8,7 +8,9 @@ import stat
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from betimes.pagestats.page import BadPage, Page
 
@@ -31,7 +33,9 @@ class Files:
         try:
             if not page.path or "\0" in page.path:
                 raise BadPage("missing: the row names no file")
-            real = os.path.realpath(os.path.join(self.root, page.path))
+            # A source's paths are UTF-8, whatever this process's locale is.
+            path = os.fsdecode(page.path.encode(errors="surrogateescape"))
+            real = os.path.realpath(os.path.join(self.root, path))
             with self._locate(real) as (folder, name):
                 # Taken before reading, so that a change during the read shows on the next run.
                 status = os.stat(name, dir_fd=folder, follow_symlinks=False)

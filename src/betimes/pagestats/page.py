@@ -1,10 +1,9 @@
 """The record that travels through the stages, each of which fills in more of it."""
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from msgspec import Struct
 
 
-class Entry(NamedTuple):
+class Entry(Struct, frozen=True):
     """A page that the source listed, and what the destination already knows of it."""
 
     ref: int | str | bytes
@@ -14,29 +13,31 @@ class Entry(NamedTuple):
     fingerprint: str | None
 
 
-@dataclass(frozen=True, slots=True)
-class Stats:
+class Stats(Struct, frozen=True):
     title: str | None
     encoding: str
     tag_count: int
-    tags: dict[str, int] = field(repr=False)
-    text: str = field(repr=False)
+    tags: dict[str, int]
+    text: str
     words: int
     links: int
     semantic_score: float
 
 
-@dataclass(frozen=True, slots=True)
-class Page:
+class Page(Struct, frozen=True):
     entry: Entry
     path: str | None = None
     url: str | None = None
     title: str | None = None
     fingerprint: str | None = None
     size: int | None = None
-    content: bytes | None = field(default=None, repr=False)
+    content: bytes | None = None
     stats: Stats | None = None
     error: str | None = None
+
+    def __repr__(self) -> str:
+        # A failed stage names its item, and a page's content can be megabytes.
+        return f"<Page {self.entry.id!r} at {self.path!r}, error={self.error!r}>"
 
 
 class BadPage(Exception):

@@ -5,8 +5,8 @@ import resource
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 
+from msgspec.structs import replace
 from selectolax.lexbor import SelectolaxError
 from w3lib.encoding import html_to_unicode
 

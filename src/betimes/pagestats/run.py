@@ -1,8 +1,10 @@
 """One run: plan it, then send the pages through the four stages."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Literal
+
+from msgspec.structs import replace
 
 from betimes import Instead, Pipeline, Report, WorkerLost
 from betimes.pagestats.database import Database

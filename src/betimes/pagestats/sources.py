@@ -89,7 +89,7 @@ class Folder:
         for entry in entries:
             assert isinstance(entry.ref, bytes)
             error = "unreadable: cannot list this folder" if entry.ref.endswith(b"/") else None
-            pages.append(Page(entry, os.fsdecode(entry.ref), self._url(entry.ref), error=error))
+            pages.append(Page(entry, _text(entry.ref), self._url(entry.ref), error=error))
         return pages
 
     def _url(self, path: bytes) -> str:
