@@ -5,7 +5,7 @@ import platform
 import sqlite3
 import sys
 
-from benchmarks import accept, balance, drain, footprint, lateness, stages
+from benchmarks import accept, balance, drain, footprint, lateness, pagestats, stages
 
 PARTS = {
     "lateness": lateness.sparse,
@@ -17,6 +17,7 @@ PARTS = {
     "threads": stages.threads,
     "processes": stages.processes,
     "auto": balance.run,
+    "pagestats": pagestats.run,
 }
 
 

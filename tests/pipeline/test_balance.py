@@ -17,7 +17,7 @@ class Model:
     """A stage whose items take `cost` each, that gains from `useful` workers, fed at `supply`."""
 
     def __init__(self, seed):
-        self.dial, self.now = Dial(2, tries_fewer=True), Reading(0, 0, 0, 0)
+        self.dial, self.now = Dial(2), Reading(0, 0, 0, 0)
         self._chance = random.Random(seed)
 
     def run(self, seconds, cost, useful, supply):

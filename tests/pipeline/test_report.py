@@ -49,6 +49,14 @@ def test_progress_can_be_followed_from_code_and_in_a_log(capsys):
     assert capsys.readouterr().err.startswith("1,000 of 1,000 inputs (100%)")
 
 
+def test_progress_counts_the_inputs_that_are_finished(capsys):
+    with pytest.raises(ZeroDivisionError):
+        Pipeline().map(abs).batch(10).map(lambda rows: 1 / (20 - rows[0])).run(
+            range(50), progress=True
+        )
+    assert capsys.readouterr().err.startswith("20 of 50 inputs")
+
+
 def test_progress_on_a_terminal_is_a_live_table_that_leaves_standard_output_alone():
     ours, theirs = pty.openpty()
     code = """if True:

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from betimes.pipeline.cpus import usable_cpus
@@ -30,9 +31,11 @@ class Reading(NamedTuple):
 class Dial:
     """Chooses one stage's workers from its readings. It touches no clock and no thread."""
 
-    def __init__(self, workers: int, tries_fewer: bool) -> None:
+    def __init__(self, workers: int, is_costly: bool = False) -> None:
+        """Where workers are costly to start, a trial is longer, and none is of fewer."""
         self.workers = workers
-        self._tries_fewer = tries_fewer
+        self._tries_fewer = not is_costly
+        self._trial_window = 10 * WINDOW if is_costly else WINDOW
         self._mark: Reading | None = None
         self._is_warm = False
         self._trial: tuple[int, float] | None = None
@@ -51,11 +54,12 @@ class Dial:
         span, items = now.at - mark.at, now.items - mark.items
         share = (now.busy - mark.busy) / ((now.total - mark.total) or 1)
         is_idle = share < SLACK and span >= 5 * WINDOW
+        window = WINDOW if self._trial is None else self._trial_window
         if not self._is_warm:
             # Items that began before a change say nothing about it.
             if items >= self.workers or is_idle:
                 self._mark, self._is_warm = now, True
-        elif (span >= WINDOW and items >= 2 * self.workers) or is_idle:
+        elif (span >= window and items >= 2 * self.workers) or is_idle:
             self._mark = now
             workers = self._choose(now.at, items / span, share, most)
             if workers != self.workers:
@@ -110,18 +114,19 @@ class Dial:
         self._grows, self._rest, self._rest_until = True, FIRST_REST, 0
 
 
-def first_size(stage: Stage) -> int:
+def first_size(stage: Stage, stages: Sequence[Stage]) -> int:
     if stage.workers != "auto":
         return stage.workers
-    return 1 if stage.mode == "process" else 8 if stage.mode == "async" else 2
+    if stage.mode == "process":
+        return 2 if usable_cpus() >= 2 * sum(each.mode == "process" for each in stages) else 1
+    return 8 if stage.mode == "async" else 2
 
 
 class Balancer:
     def __init__(self, crews: list[Crew]) -> None:
         self._cpus = usable_cpus()
-        # Restarting a process costs too much to try doing without one that is busy.
         self._dials = {
-            crew: Dial(first_size(crew.post.stage), tries_fewer=crew.post.stage.mode != "process")
+            crew: Dial(crew.post.workers, is_costly=crew.post.stage.mode == "process")
             for crew in crews
             if crew.post.stage.workers == "auto"
         }

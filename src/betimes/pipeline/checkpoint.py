@@ -59,24 +59,29 @@ class Checkpoint(Generic[T]):
 class Tracker:
     """Follows one run's inputs. It keeps only the unfinished, however many overtake them."""
 
-    def __init__(self, checkpoint: Checkpoint[Any]) -> None:
+    def __init__(self, checkpoint: Checkpoint[Any] | None) -> None:
         self._checkpoint = checkpoint
-        self._last = checkpoint.value
+        self._last = checkpoint and checkpoint.value
+        self._issued = 0
         self._open: dict[_Input, object] = {}
         """Each unfinished input, oldest first, with the position of the one before it."""
 
     def ticket(self, item: object) -> "_Input":
-        position = self._checkpoint.position_of(item)
+        position = self._checkpoint and self._checkpoint.position_of(item)
         ticket = _Input(self._open)
         self._open[ticket] = self._last
         self._last = position
+        self._issued += 1
         return ticket
+
+    def finished(self) -> int:
+        return max(self._issued - len(self._open), 0)
 
     def save(self, *_: object) -> None:
         # `_last` is read first, so an input that arrives meanwhile cannot be taken for finished.
         last = self._last
         value = next(iter(self._open.copy().values()), last)
-        if value != self._checkpoint.value:
+        if self._checkpoint is not None and value != self._checkpoint.value:
             self._checkpoint.save(value)
 
 

@@ -127,7 +127,8 @@ class ProcessWorker(Worker):
 
     async def work(self) -> None:
         stage, inbox = self.stage, self.post.inbox
-        if stage.kind == "flat_map" or stage.gate or stage.timeout or stage.rate:
+        is_tight = stage.timeout is not None and stage.timeout < 10 * CHUNK_SECONDS
+        if stage.kind == "flat_map" or stage.gate or stage.rate or is_tight:
             return await super().work()
         while not self.is_leaving:
             if inbox.entries:
@@ -166,7 +167,7 @@ class ProcessWorker(Worker):
         troubles: list[Trouble] = []
         try:
             data = parcels.pack([item for _, item in entries], "the item")
-            for results, error, returned in self._ready().ask(data):
+            for results, error, returned in self._ready().ask(data, self.stage.timeout):
                 if returned > 0:
                     self.post.inbox.give_back(entries[-returned:])
                     del entries[-returned:]
@@ -180,9 +181,10 @@ class ProcessWorker(Worker):
                     troubles.append((entries.pop(0), error, NOTHING))
         except Halted:
             raise
-        except Exception:
-            # Nothing says which item was to blame, so each is run again alone.
-            self._chunk = 1
+        except Exception as error:
+            if isinstance(error, TimeoutError) and len(entries) == 1:
+                troubles.append((entries.pop(), error, NOTHING))
+            # Otherwise nothing says which item was to blame, so each is run again alone.
         return troubles + [(entry, None, NOTHING) for entry in entries]
 
     def _pass_on(self, entries: list[Entry], results: list[Any]) -> None:

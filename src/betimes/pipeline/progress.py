@@ -1,6 +1,7 @@
 """A run's progress on standard error: a live table on a terminal, else an occasional line."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from betimes.pipeline.report import Report
@@ -10,7 +11,8 @@ LINE_EVERY = 5.0
 
 
 class Display:
-    def __init__(self, total: int | None) -> None:
+    def __init__(self, finished: Callable[[], int], total: int | None) -> None:
+        self._finished = finished
         self._total = total
         self._live: Any = None
         self._next_line = LINE_EVERY
@@ -24,7 +26,7 @@ class Display:
             print(f"{self._headline(report)}; bottleneck: {report.bottleneck}", file=sys.stderr)
 
     def _headline(self, report: Report) -> str:
-        done = report.stages[0].items
+        done = self._finished()
         rate = done / (report.seconds or 1)
         pace = f"in {report.seconds:.1f} s, {rate:,.0f} a second"
         if not self._total:
@@ -50,7 +52,7 @@ class Display:
         table = str(report).rpartition("\n")[0]
         parts: list[Any] = [Text(f"{table}\n{self._headline(report)}", no_wrap=True)]
         if self._total:
-            parts.append(ProgressBar(self._total, report.stages[0].items, width=60))
+            parts.append(ProgressBar(self._total, self._finished(), width=60))
         self._live.update(Group(*parts), refresh=True)
         if is_last:
             self._live.stop()

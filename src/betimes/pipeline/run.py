@@ -103,7 +103,7 @@ class Run:
     def start(self) -> None:
         _live.add(self)
         for crew in self.crews:
-            crew.resize(first_size(crew.post.stage))
+            crew.resize(first_size(crew.post.stage, [each.post.stage for each in self.crews]))
         is_auto = any(crew.post.stage.workers == "auto" for crew in self.crews)
         if is_auto or self._watchers:
             balancer = Balancer(self.crews) if is_auto else None

@@ -50,15 +50,16 @@ class Session:
         self._inputs = inputs
         self._source: Source | None = None
         checkpoint, progress = options.get("checkpoint"), options.get("progress")
-        self.tracker = None if checkpoint is None else Tracker(checkpoint)
+        is_shown = bool(progress) and not callable(progress)
+        self.tracker = Tracker(checkpoint) if checkpoint is not None or is_shown else None
         self._watchers: list[Watcher] = [self.tracker.save] if self.tracker else []
         if callable(progress):
             self._watchers.append(lambda run, _: _ignore(progress(run.report())))
-        elif progress:
+        elif progress and self.tracker:
             # Only a built-in's length is sure to be cheap: a query's may fetch every row.
             is_sized = isinstance(inputs, list | tuple | range | set | dict)
             size = len(inputs) if is_sized and isinstance(inputs, Sized) else None
-            self._watchers.append(Display(options.get("total") or size))
+            self._watchers.append(Display(self.tracker.finished, options.get("total") or size))
 
     def begin(
         self, loop: "Loop | None" = None, streams: bool = False, ordered: bool = False
@@ -133,7 +134,7 @@ def _results(session: Session, ordered: bool) -> Generator[Any, None, None]:
         while not consumer.is_halted:
             if outbox.entries:
                 tag, result = outbox.entries.popleft()
-                if outbox.givers:
+                if outbox.givers and 2 * len(outbox.entries) <= outbox.capacity:
                     outbox.make_room()
                 consumer.meter.items += 1
                 yield result

@@ -102,18 +102,14 @@ class Worker(Member):
     async def _map_quickly(self) -> None:
         """`_handle_each` for the commonest stage, with nothing awaited while all goes well."""
         inbox, outlet, meter = self.post.inbox, self.post.outlet, self.meter
-        take, put, function, gate = (
-            inbox.entries.popleft,
-            outlet.put,
-            self.function,
-            self.stage.gate,
-        )
+        entries, put = inbox.entries, outlet.put
+        function, gate = self.function, self.stage.gate
         while not self.is_leaving:
             try:
-                tag, item = take()
+                tag, item = entries.popleft()
             except IndexError:
                 return
-            if inbox.givers:
+            if inbox.givers and 2 * len(entries) <= inbox.capacity:
                 inbox.make_room()
             if gate is not None and (item := self.admit(tag, item)) is NOTHING:
                 continue
