@@ -19,10 +19,10 @@ if TYPE_CHECKING:
     )
     from betimes.job import Job
     from betimes.pipeline.checkpoint import Checkpoint
+    from betimes.pipeline.feed import Feed
     from betimes.pipeline.pipeline import Pipeline
     from betimes.pipeline.report import Report, StageReport
     from betimes.pipeline.signals import Instead, Stop, WorkerLost, current_worker
-    from betimes.pipeline.source import Feed
     from betimes.retries import Fail, Retry
     from betimes.task import PreparedJob, Task
 else:
@@ -38,7 +38,7 @@ else:
         "pipeline.pipeline": "Pipeline",
         "pipeline.report": "Report StageReport",
         "pipeline.signals": "Instead Stop WorkerLost current_worker",
-        "pipeline.source": "Feed",
+        "pipeline.feed": "Feed",
         "retries": "Fail Retry",
         "task": "PreparedJob Task",
     }

@@ -1,11 +1,17 @@
 """Calling a task for a claimed job, in the worker or in a process of its own."""
 
 import asyncio
+import inspect
+import logging
 from collections import deque
+from collections.abc import Callable
 from contextvars import Context
 from dataclasses import replace
 from typing import Any
 
+import msgspec
+
+from betimes import payloads
 from betimes.current import running
 from betimes.errors import InvalidJob
 from betimes.pipeline.loops import within
@@ -14,6 +20,8 @@ from betimes.pipeline.stage import Stage
 from betimes.retries import Fail
 from betimes.store import Claim
 from betimes.task import BatchTask, Definition, PipelineTask, Task
+
+log = logging.getLogger("betimes")
 
 
 def rebuild(task: Definition[...], claim: Claim) -> Any:
@@ -44,9 +52,27 @@ async def acall(task: Task[..., Any] | BatchTask[Any, Any], work: Claim | list[C
 
 def _call(task: Task[..., Any] | BatchTask[Any, Any], work: Any) -> Any:
     if isinstance(task, BatchTask):
-        return task.handler([rebuild(task, claim) for claim in work])
+        result = task.handler([rebuild(task, claim) for claim in work])
+        return result if inspect.isawaitable(result) else None
     running.set(work)
     return task.handler(**rebuild(task, work))
+
+
+def apart(function: Callable[[Claim], Any], claim: Claim) -> msgspec.Raw | None:
+    """In another process a result becomes JSON at once, so it need not be picklable."""
+    result = function(claim)
+    if inspect.iscoroutine(result):
+        raise TypeError("the function returned a coroutine that nothing awaits")
+    text = stored(claim, result)
+    return None if text is None else msgspec.Raw(text)
+
+
+def stored(claim: Claim, result: object) -> str | None:
+    try:
+        return None if result is None else payloads.encode("its result", result)
+    except InvalidJob as error:
+        log.warning("job %d %s: %s; it is stored as null", claim.id, claim.task, error)
+        return None
 
 
 def call_alone(task: Definition[...], claim: Claim) -> Any:

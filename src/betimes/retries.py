@@ -4,13 +4,14 @@ import random
 from collections.abc import Callable
 
 from betimes.clock import HOUR, SECOND
+from betimes.pipeline.signals import Verdict
 from betimes.times import Duration, duration
 
 Backoff = Callable[[int], int]
 """From the number of the attempt that failed to the microseconds before the next."""
 
 
-class Retry(Exception):
+class Retry(Verdict):
     """Raise in a handler to end this attempt and run the job again.
 
     The next attempt starts after `delay`, or after the task's backoff. This attempt counts: if it
@@ -30,7 +31,7 @@ class Retry(Exception):
         return self.reason
 
 
-class Fail(Exception):
+class Fail(Verdict):
     """Raise in a handler to fail the job at once, however many attempts are left."""
 
     def __init__(self, reason: object = "the handler gave up") -> None:

@@ -243,3 +243,20 @@ def test_a_run_on_another_thread_works_too():
     thread.start()
     thread.join()
     assert reports[0]["abs"].items == 9
+
+
+def test_a_halt_interrupts_a_setup_that_is_still_opening(tmp_path):
+    def setup():
+        try:
+            (tmp_path / "began").touch()
+            time.sleep(3600)
+        finally:
+            (tmp_path / "unwound").touch()
+
+    def fail(_):
+        eventually((tmp_path / "began").exists)
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        Pipeline().map(fail).map(max, mode="process", setup=setup).run([1])
+    assert (tmp_path / "unwound").exists()

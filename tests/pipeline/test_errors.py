@@ -105,6 +105,44 @@ def test_a_feed_raises_the_runs_error():
             feed.put(number)
 
 
+def test_a_second_error_is_told_with_the_first():
+    def source():
+        yield 1
+        raise OSError("source")
+
+    def late(_):
+        raise KeyError("stage")
+
+    # The batch holds the item until the input has ended.
+    pipeline = Pipeline().batch(2).map(sum).map(late)
+    with pytest.raises(OSError) as raised:
+        pipeline.run(source())
+    assert "KeyError('stage') in stage 'late', on item 1" in told(raised.value)
+    with pytest.raises(OSError) as raised, pipeline.open() as feed:
+        feed.put(1)
+        raise OSError("block")
+    assert "KeyError('stage') in stage 'late', on item 1" in told(raised.value)
+
+
+def test_a_processs_clean_up_error_is_shown_although_the_stream_was_left(tmp_path, capfd):
+    pipeline = Pipeline().map(max, mode="process", setup=noting(tmp_path, "close"))
+    with pipeline.stream(itertools.repeat("a")) as stream:
+        next(stream)
+    assert "cannot flush" in capfd.readouterr().err
+
+
+def test_results_that_were_finished_come_out_before_the_error():
+    results = []
+    with pytest.raises(KeyError):
+        results.extend(Pipeline().map(failing(3, KeyError())).stream(range(9)))
+    assert results == [0, 1, 2]
+
+
+class Status(Exception):
+    def __init__(self, code):
+        super().__init__(f"HTTP {code}")
+
+
 class Picky(Exception):
     def __init__(self, a, b):
         super().__init__(f"{a} and {b}")
@@ -112,12 +150,20 @@ class Picky(Exception):
 
 @pytest.mark.parametrize("kind", ["process", "executor"])
 class TestPickling:
-    @pytest.mark.parametrize("has_lock", [True, False])
-    def test_an_error_that_cannot_travel_is_described(self, stage, has_lock):
+    @pytest.mark.parametrize("make", [lambda: Picky("odd", "even"), lambda: Status(404)])
+    def test_an_error_with_its_own_init_arrives_as_itself(self, stage, make):
         def work(item):
-            raise ValueError("odd", threading.Lock()) if has_lock else Picky("odd", "even")
+            raise make()
 
-        with pytest.raises(RuntimeError, match=r"(ValueError|Picky): .*odd") as raised:
+        with pytest.raises(type(make())) as raised:
+            stage(work).run([7])
+        assert str(raised.value) == str(make())
+
+    def test_an_error_that_cannot_travel_is_described(self, stage):
+        def work(item):
+            raise ValueError("odd", threading.Lock())
+
+        with pytest.raises(RuntimeError, match=r"ValueError: .*odd") as raised:
             stage(work).run([7])
         assert "on item 7" in told(raised.value) and "in work\n" in told(raised.value)
 

@@ -58,7 +58,7 @@ def test_a_stalled_consumer_bounds_the_read_ahead(stage, buffer):
     with stage(abs, workers=2, **buffer).stream(itertools.count()) as stream:
         taken = len(list(itertools.islice(stream, 300)))
         inbox = buffer.get("buffer", LARGEST_BUFFER)
-        assert read_ahead(stream) - taken <= 2 * inbox + LARGEST_BUFFER + 2
+        assert read_ahead(stream) - taken <= 4 * inbox
 
 
 @pytest.mark.parametrize("buffer", [{}, {"buffer": 5}], ids=["default", "buffer"])

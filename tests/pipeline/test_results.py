@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 
@@ -203,19 +204,48 @@ def test_a_feed_takes_inputs_from_any_thread_until_it_is_stopped():
     assert sorted(seen) == sorted(accepted) and len(seen) > 1000
 
 
-def test_a_stage_can_feed_its_own_pipeline():
-    done, seen = threading.Event(), []
+@pytest.mark.parametrize("joins", [True, False])
+def test_a_stage_can_feed_its_own_pipeline_until_the_block_is_left(joins):
+    seen = []
 
-    def crawl(page):
-        seen.append(page)
-        for link in range(page * 10 + 1, page * 10 + 11) if page < 11 else ():
+    def crawl(pages):
+        seen.extend(pages)
+        for link in range(pages[0] * 10 + 1, pages[0] * 10 + 11) if pages[0] < 11 else ():
             feed.put(link)
-        done.set() if len(seen) == 111 else None
 
-    with Pipeline().map(crawl, buffer=1).open() as feed:
-        feed.put(0)
-        assert done.wait(10)
-    assert sorted(seen) == list(range(111))
+    pipeline = Pipeline().batch(1 if joins else 2, buffer=1).map(crawl, buffer=1)
+    with nullcontext() if joins else pytest.raises(RuntimeError, match=r"feed\.join"):  # noqa: SIM117
+        with pipeline.open() as feed:
+            feed.put(0)
+            if joins:
+                feed.join()
+    assert sorted(seen) == list(range(111 if joins else 1))
+
+
+def test_another_pipelines_stage_waits_for_room_like_anyone():
+    with Pipeline().map(lambda _: time.sleep(0.001), buffer=2).open() as feed:
+        Pipeline().map(lambda item: feed.put(item)).run(range(100))
+        assert feed.report["map"].items >= 97
+
+
+def test_a_put_that_would_block_the_stages_loop_is_refused():
+    async def main():
+        async with Pipeline().map(coroutine).open() as feed:
+            feed.put(1)
+
+    with pytest.raises(RuntimeError, match="aput"):
+        asyncio.run(main())
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_no_wake_up_is_lost_when_threads_switch_constantly(seed):
+    before = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        pipeline = Pipeline().flat_map(range, workers=2 + seed).map(abs, buffer=1, workers=2)
+        assert list(pipeline.stream([300] * 5, ordered=True)) == [*range(300)] * 5
+    finally:
+        sys.setswitchinterval(before)
 
 
 async def coroutine(item):

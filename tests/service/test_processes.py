@@ -35,12 +35,13 @@ def written(site):
 def test_a_process_task_runs_retries_times_out_and_crashes_by_itself(site, add):
     worker = site.worker(app=MILL)
     parent = worker.child("worker")
-    ids = add("compute", *({"do": do} for do in ("crash", "hang", "retry", "well", "well")))
-    crashed, hung, retried, *others = [site.jobs.wait(id, timeout=40) for id in ids]
+    ids = add("compute", *({"do": do} for do in ("crash", "hang", "retry", "odd", "well", "well")))
+    crashed, hung, retried, odd, *others = [site.jobs.wait(id, timeout=40) for id in ids]
     assert (crashed.state, crashed.attempt) == ("failed", 1)
     assert "died 3 times, the last of signal 11" in crashed.error
     assert (hung.state, hung.attempt) == ("failed", 2) and "timeout of 1 s" in hung.error
     assert retried.result[1] == 2
+    assert (odd.state, odd.attempt, odd.result) == ("done", 1, None)
     assert all(job.attempt == 1 and job.result[0] != parent.pid for job in others)
     assert worker.child("worker") == parent
     helpers = parent.children()

@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import os
+import threading
 import time
 from contextlib import contextmanager
 
@@ -23,6 +24,8 @@ def compute(do: str) -> list[int]:
         time.sleep(3600)
     if do == "retry" and current_job().attempt == 1:
         raise Retry(delay=0)
+    if do == "odd":
+        return threading.Lock()
     if do == "enqueue":
         threaded.enqueue(0)
     return [os.getpid(), current_job().attempt]

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -148,6 +149,31 @@ def test_a_blocked_pipeline_claims_a_bounded_number_and_the_rest_can_be_cancelle
     assert 2 <= app.jobs.count(state="running") <= 10
     assert app.jobs.cancel(jobs[20].id).attempt == 0
     go.set()
+
+
+@pytest.mark.parametrize("first", [{"workers": 2}, {"workers": 2, "rate": 5}], ids=["slow", "rate"])
+def test_a_slow_first_stage_claims_no_more_for_the_room_behind_it(app, work, first):
+    stages = Pipeline().map(time.sleep, **first).batch(500, within=0.01).map(len)
+    index = app.pipeline("index", stages)
+    app.enqueue_many([index.prepare(0 if "rate" in first else 0.2)] * 2000)
+    work(app)
+    running = []
+    eventually(
+        lambda: running.append(app.jobs.count(state="running")) or app.jobs.count(state="done") >= 6
+    )
+    assert max(running) <= 12
+
+
+def test_a_stages_own_options_leave_fail_alone(app, work):
+    calls = []
+
+    def refuse(item):
+        calls.append(item)
+        raise Fail("no")
+
+    index = app.pipeline("index", Pipeline().map(refuse, attempts=4, on_error="skip"))
+    work(app)
+    assert (finished(app, [index.enqueue(1)])[0].state, calls) == ("failed", [1])
 
 
 def test_a_timeout_cancels_an_async_task(app, work):

@@ -80,5 +80,8 @@ def ring_one(waiters: list[Bell]) -> None:
 
 
 def ring_all(waiters: list[Bell]) -> None:
-    for _ in range(len(waiters)):
-        ring_one(waiters)
+    # From a copy: one that is rung may join again at once, and must not take another's ring.
+    for bell in waiters[:]:
+        with suppress(ValueError):
+            waiters.remove(bell)
+        bell.ring()

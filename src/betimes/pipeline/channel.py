@@ -7,7 +7,7 @@ threads pay for many items, yet a lone item wakes a taker at once.
 
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from betimes.pipeline.bells import Bell, ring_all, ring_one
@@ -90,6 +90,8 @@ class Channel(Drain):
         self.takers: list[Bell] = []
         self.borrowers: set[object] = set()
         """Workers that have taken a chunk, and may yet give some of it back."""
+        self.on_hunger: Callable[[], object] | None = None
+        """Called when a taker finds nothing."""
         self.is_closed = False
         self.capacity = self._least = buffer or 4
         self._buffer = buffer

@@ -74,6 +74,9 @@ class Tracker:
         self._issued += 1
         return ticket
 
+    def is_idle(self) -> bool:
+        return not self._open
+
     def finished(self) -> int:
         return max(self._issued - len(self._open), 0)
 

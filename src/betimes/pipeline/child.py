@@ -13,6 +13,7 @@ import socket
 import sys
 import threading
 import time
+import traceback
 from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -43,6 +44,7 @@ class Child:
         signal.signal(signal.SIGINT, self._interrupt)
         threading.Thread(target=self._watch, daemon=True).start()
         error = None
+        is_unclean = False
         try:
             with ExitStack() as stack:
                 try:
@@ -51,10 +53,14 @@ class Child:
                     error = failure
                 self._is_interruptible = False
         except BaseException as failure:
-            error = failure
+            failure.add_note("in the clean-up of a worker process")
+            error, is_unclean = failure, True
         # The answer to a failed start, or to the empty list. A parent that has halted is not there.
-        with suppress(OSError):
+        try:
             self._reply(FINAL, [], error)
+        except OSError:
+            if is_unclean:
+                traceback.print_exception(error)
 
     def _interrupt(self, *_: object) -> None:
         if self._is_interruptible:

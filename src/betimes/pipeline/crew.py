@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from betimes.pipeline.batching import BatchWorker
 from betimes.pipeline.bells import ThreadBell, drive
-from betimes.pipeline.report import OFF, Meter, StageReport, summarise
+from betimes.pipeline.report import Meter, StageReport, summarise
 from betimes.pipeline.worker import Post, Worker
 
 if TYPE_CHECKING:
@@ -65,14 +65,14 @@ class Crew:
     def is_settled(self) -> bool:
         """Whether every worker has finished its setup, and none is on its way out."""
         with self._lock:
-            return all(not w.is_leaving and w.meter.state != OFF for w in self._workers)
+            return all(not w.is_leaving and w.has_opened for w in self._workers)
 
     def is_staffed(self) -> bool:
         """Whether an item put in now need not wait for a process to start or a setup to open."""
         stage = self.post.stage
         with self._lock:
             is_quick = stage.mode != "process" and stage.setup is None
-            return is_quick or any(worker.meter.state != OFF for worker in self._workers)
+            return is_quick or any(worker.has_opened for worker in self._workers)
 
     def report(self) -> StageReport:
         with self._lock:
@@ -107,6 +107,10 @@ class Crew:
         with self._lock:
             self._workers.remove(worker)
             self._former.absorb(worker.meter)
+            if self.post.stage.workers == "auto" and self.post.inbox.is_spent():
+                for latecomer in self._workers:
+                    if worker.has_opened and not latecomer.has_opened:
+                        latecomer.halt()
             if self._workers:
                 return
             self._is_over = True

@@ -29,8 +29,14 @@ class Member:
         """Wait once. False means that no item will ever come."""
         if inbox.is_spent():
             return False
+
+        def has_news() -> bool:
+            if inbox.on_hunger is not None:
+                inbox.on_hunger()
+            return bool(inbox.entries) or inbox.is_spent()
+
         self.meter.switch(STARVED)
-        await park(self.bell, inbox.takers, lambda: inbox.entries or inbox.is_spent(), timeout)
+        await park(self.bell, inbox.takers, has_news, timeout)
         self.meter.switch(BUSY)
         return True
 

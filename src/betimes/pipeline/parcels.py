@@ -2,18 +2,21 @@
 
 import io
 import marshal
+import os
 import pickle
 import socket
 import struct
 import traceback
 from collections.abc import Callable
-from types import CodeType
+from contextlib import suppress
+from types import CodeType, CoroutineType
 from typing import Any, NamedTuple
 
 import cloudpickle
 
 from betimes.pipeline.stage import Stage
 
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + "/"
 _LENGTH = struct.Struct("!Q")
 
 
@@ -47,22 +50,50 @@ def unpack(data: bytes | bytearray, what: str) -> Any:
     try:
         return pickle.loads(data)
     except Exception as error:
-        raise pickle.UnpicklingError(f"{what} cannot be rebuilt: {error!r}") from error
+        advice = "; move that from the main script to a module" * ("'__main__'" in str(error))
+        raise pickle.UnpicklingError(f"{what} cannot be rebuilt: {error!r}{advice}") from error
 
 
 def remote_function(stage: Stage) -> Callable[..., Any]:
     """A filter's verdict comes back as a bool, because a match object, say, cannot be pickled."""
     function = stage.function
-    return (lambda *arguments: bool(function(*arguments))) if stage.kind == "filter" else function
+
+    def verdict(*arguments: Any) -> object:
+        result = function(*arguments)
+        return result if type(result) is CoroutineType else bool(result)
+
+    return verdict if stage.kind == "filter" else function
 
 
 def pack_error(error: BaseException) -> tuple[bytes, str, str]:
-    try:
-        data = pack(error, "the error")
-    except pickle.PicklingError:
-        data = b""
-    summary = "".join(traceback.format_exception_only(error)).strip()
-    return data, summary, "".join(traceback.format_exception(error)).rstrip()
+    data = b""
+    # Pickle calls an exception's class with its `args`, which fails or garbles if it has its own
+    # `__init__`. Then it is rebuilt field by field.
+    for form in (error, _Fields(error)):
+        with suppress(Exception):
+            packed = pack(form, "the error")
+            if str(pickle.loads(packed)) == str(error) or form is not error:
+                data = packed
+                break
+    report = traceback.TracebackException.from_exception(error)
+    report.stack[:] = [frame for frame in report.stack if _PACKAGE not in frame.filename]
+    summary = "".join(report.format_exception_only()).strip()
+    return data, summary, "".join(report.format()).rstrip()
+
+
+class _Fields:
+    def __init__(self, error: BaseException) -> None:
+        self._error = error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_fields, (type(self._error), self._error.args, vars(self._error))
+
+
+def _from_fields(kind: type[BaseException], args: tuple[Any, ...], fields: Any) -> BaseException:
+    error = kind.__new__(kind)
+    error.args = args
+    vars(error).update(fields)
+    return error
 
 
 def unpack_error(packed: tuple[bytes, str, str]) -> BaseException:

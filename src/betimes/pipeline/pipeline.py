@@ -7,8 +7,9 @@ from types import GenericAlias
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, overload
 
 from betimes.pipeline.bells import ThreadBell, drive
+from betimes.pipeline.feed import Opening
 from betimes.pipeline.report import Report
-from betimes.pipeline.session import AsyncStream, Opening, RunOptions, Session, Stream, check_inputs
+from betimes.pipeline.session import AsyncStream, RunOptions, Session, Stream, check_inputs
 from betimes.pipeline.source import Inputs
 from betimes.pipeline.stage import Kind, Seconds, Stage, StageOptions, batch_stage, function_stage
 

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -18,7 +19,8 @@ Reply = tuple[list[Any], BaseException | None, int]
 """Results, the error that stopped the next item, and how many items are given back."""
 
 _START = """
-import sys
+import signal, sys
+signal.signal(signal.SIGINT, signal.SIG_DFL)
 link, lifeline, *sys.path[:] = sys.argv[1:]
 del sys.argv[1:]
 from betimes.pipeline.child import main
@@ -38,7 +40,7 @@ class Process:
         self._link, theirs = socket.socketpair()
         their_lifeline, self._lifeline = os.pipe()
         self._lock = threading.Lock()
-        self._is_ready = False
+        self._began_at = time.monotonic()
         self.is_ended = False
         try:
             shared = [theirs.fileno(), their_lifeline]
@@ -65,7 +67,6 @@ class Process:
             kind = None
             while kind != FINAL:
                 message = parcels.receive(self._link)
-                self._is_ready = True
                 kind, results, error, returned = parcels.unpack(message, "a result")
                 del message
                 yield results, None if error is None else parcels.unpack_error(error), returned
@@ -89,8 +90,9 @@ class Process:
         """From any thread: make the process clean up and exit, and end the wait for it."""
         with self._lock, suppress(OSError):
             if not self.is_ended:
-                if self._is_ready:
-                    self._process.send_signal(signal.SIGINT)
+                # An interpreter that is only just starting would print a traceback.
+                is_new = time.monotonic() - self._began_at < 0.02
+                self._process.send_signal(signal.SIGKILL if is_new else signal.SIGINT)
                 self._link.shutdown(socket.SHUT_RDWR)
 
     def end(self, *, at_once: bool = False) -> int:
@@ -100,7 +102,7 @@ class Process:
                 self._process.wait(0 if at_once else self._patience())
             with self._lock:
                 self.is_ended = True
-                if self._process.returncode is None:
+                if self._process.returncode != 0:
                     with suppress(OSError):
                         os.killpg(self._process.pid, signal.SIGKILL)
                 self._release()

@@ -17,10 +17,6 @@ class Meter:
         # One tuple, so that another thread always reads a consistent one.
         self._ledger = (state, time.perf_counter(), [0.0] * 4)
 
-    @property
-    def state(self) -> int:
-        return self._ledger[0]
-
     def switch(self, state: int) -> None:
         now = time.perf_counter()
         self._ledger = (state, now, self.seconds(now))

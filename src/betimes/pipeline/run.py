@@ -49,8 +49,9 @@ class Run:
         self.is_halted = False
         self.source = Meter()
         self.consumer = Meter() if streams else None
-        self.outbox = Channel(None)
+        self.outbox = Channel(stages[-1].buffer)
         self.loop = loop
+        self.is_on_callers_loop = loop is not None
         self.waiters: list[Bell] = []
         """Rung when a stage ends or the run halts."""
         self.outsiders: list[Member] = []
@@ -124,7 +125,7 @@ class Run:
             if self.error is None:
                 self.error = error
                 error.add_note(place)
-            elif error is not self.error and "clean-up" in place:
+            elif error is not self.error and ("clean-up" in place or not self.is_halted):
                 self.error.add_note(f"and then {error!r} {place}")
         self.halt() if halts else self.stop()
 

@@ -1,4 +1,4 @@
-"""The ways to see a run through: to its end, as a stream, or open to a Feed."""
+"""The ways to see a run through: to its end, or as a stream."""
 
 from collections.abc import (
     AsyncGenerator,
@@ -15,10 +15,9 @@ from betimes.pipeline.bells import Bell, ThreadBell, drive
 from betimes.pipeline.checkpoint import Checkpoint, Tracker
 from betimes.pipeline.member import Member
 from betimes.pipeline.progress import Display
-from betimes.pipeline.report import BUSY, OFF, Report
+from betimes.pipeline.report import BUSY, Report
 from betimes.pipeline.run import CTRL_C_PATIENCE, PATIENCE, Run, Watcher
-from betimes.pipeline.signals import Stop
-from betimes.pipeline.source import Feed, Inputs, Source
+from betimes.pipeline.source import Inputs, Source
 from betimes.pipeline.stage import Stage
 
 if TYPE_CHECKING:
@@ -51,8 +50,9 @@ class Session:
         self._source: Source | None = None
         checkpoint, progress = options.get("checkpoint"), options.get("progress")
         is_shown = bool(progress) and not callable(progress)
-        self.tracker = Tracker(checkpoint) if checkpoint is not None or is_shown else None
-        self._watchers: list[Watcher] = [self.tracker.save] if self.tracker else []
+        is_tracked = checkpoint is not None or is_shown or inputs is None
+        self.tracker = Tracker(checkpoint) if is_tracked else None
+        self._watchers: list[Watcher] = [self.tracker.save] if self.tracker and checkpoint else []
         if callable(progress):
             self._watchers.append(lambda run, _: _ignore(progress(run.report())))
         elif progress and self.tracker:
@@ -81,9 +81,7 @@ class Session:
     async def end(self, bell: Bell, cause: BaseException | None = None) -> Report:
         """Close the run. Raise its error, unless the caller is already unwinding from `cause`."""
         run = self.run
-        # Under asyncio, a Ctrl-C arrives as a cancellation.
-        is_urgent = cause is not None and not isinstance(cause, Exception | GeneratorExit)
-        run.halt(CTRL_C_PATIENCE if is_urgent else PATIENCE)
+        run.halt(_patience(cause))
         try:
             if self._source is not None:
                 await self._source.close(bell)
@@ -91,6 +89,9 @@ class Session:
             await run.close(bell)
         if run.error is not None and (cause is None or isinstance(cause, GeneratorExit)):
             raise run.error
+        if cause is not None and run.error not in (None, cause):
+            notes = " ".join(getattr(run.error, "__notes__", ()))
+            cause.add_note(f"the pipeline failed too: {run.error!r} {notes}")
         return run.report()
 
     async def drain(self, bell: Bell, *, reads_here: bool = False) -> Report:
@@ -116,6 +117,14 @@ class Session:
         return self.run.report()
 
 
+def _patience(cause: BaseException | None) -> float:
+    if isinstance(cause, GeneratorExit):
+        # All that a stream learns of a Ctrl-C in the body of its loop.
+        return 2 * CTRL_C_PATIENCE
+    # Under asyncio, a Ctrl-C arrives as a cancellation.
+    return PATIENCE if cause is None or isinstance(cause, Exception) else CTRL_C_PATIENCE
+
+
 def _ignore(_: object) -> None:
     pass
 
@@ -131,7 +140,7 @@ def _results(session: Session, ordered: bool) -> Generator[Any, None, None]:
     consumer, outbox = session.consumer(bell), session.run.outbox
     try:
         session.start()
-        while not consumer.is_halted:
+        while outbox.entries or not consumer.is_halted:
             if outbox.entries:
                 tag, result = outbox.entries.popleft()
                 if outbox.givers and 2 * len(outbox.entries) <= outbox.capacity:
@@ -160,7 +169,7 @@ async def _aresults(session: Session, ordered: bool) -> AsyncGenerator[Any, None
     consumer, outbox = session.consumer(bell), session.run.outbox
     try:
         session.start()
-        while not consumer.is_halted:
+        while outbox.entries or not consumer.is_halted:
             if taken := outbox.take(1):
                 consumer.meter.items += 1
                 yield taken[0][1]
@@ -228,44 +237,3 @@ class AsyncStream(Generic[T_co]):
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
-
-
-class Opening(Generic[T]):
-    """What `Pipeline.open` returns, for `with` or `async with`. Leaving it finishes the inputs."""
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
-
-    def __enter__(self) -> Feed[T]:
-        return self._enter(None)
-
-    def __exit__(self, _: object, cause: BaseException | None, __: object) -> bool:
-        return drive(self._exit(ThreadBell(), cause))
-
-    async def __aenter__(self) -> Feed[T]:
-        from betimes.pipeline.loops import running_loop
-
-        return self._enter(running_loop())
-
-    async def __aexit__(self, _: object, cause: BaseException | None, __: object) -> bool:
-        return await self._exit(self._session.run.need_loop().bell(), cause)
-
-    def _enter(self, loop: "Loop | None") -> Feed[T]:
-        self._session.begin(loop)
-        self._session.start()
-        return Feed(self._session.run, self._session.tracker)
-
-    async def _exit(self, bell: Bell, cause: BaseException | None) -> bool:
-        session = self._session
-        session.run.source.switch(OFF)
-        is_stop = isinstance(cause, Stop)
-        try:
-            # What `put` has accepted is finished even if the block failed, short of a Ctrl-C.
-            if cause is None or isinstance(cause, Exception):
-                session.run.stop()
-                await session.run.wait(bell)
-        except BaseException as interruption:
-            await session.end(bell, interruption)
-            raise
-        await session.end(bell, None if is_stop else cause)
-        return is_stop

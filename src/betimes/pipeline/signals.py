@@ -6,7 +6,11 @@ from typing import Generic, NamedTuple, TypeVar
 T = TypeVar("T")
 
 
-class Stop(Exception):
+class Verdict(Exception):
+    """A function's decision rather than its fault, so `attempts` and `on_error` leave it alone."""
+
+
+class Stop(Verdict):
     """Raise in a stage to end the input. The items already inside the pipeline are finished."""
 
 

@@ -1,4 +1,4 @@
-"""Getting inputs into a run: pulled from an iterable, or pushed through a Feed."""
+"""Pulling a run's inputs from an iterable."""
 
 import contextvars
 import signal
@@ -6,14 +6,14 @@ import threading
 from collections.abc import AsyncIterable, Iterable, Iterator
 from contextlib import contextmanager
 from types import AsyncGeneratorType, GeneratorType
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from betimes.pipeline.bells import Bell, ThreadBell, drive, park
 from betimes.pipeline.checkpoint import Tracker
 from betimes.pipeline.member import Member
-from betimes.pipeline.report import BLOCKED, BUSY, OFF, Report
+from betimes.pipeline.report import BUSY, OFF
 from betimes.pipeline.run import Run
-from betimes.pipeline.signals import Halted, Stop, working
+from betimes.pipeline.signals import Halted, Stop
 
 T = TypeVar("T")
 
@@ -161,60 +161,3 @@ class Source(Member):
             self._run.ring()
             watcher.join()
             signal.signal(signal.SIGURG, signal.SIG_DFL)
-
-
-class Feed(Generic[T]):
-    """The open end of a pipeline, from `Pipeline.open`. Any thread may use it."""
-
-    def __init__(self, run: Run, tracker: Tracker | None) -> None:
-        self._run = run
-        self._tracker = tracker
-        self._stages = {crew.post.stage.name for crew in run.crews}
-        run.source.switch(BUSY)
-
-    @property
-    def report(self) -> Report:
-        """The run so far."""
-        return self._run.report()
-
-    def put(self, item: T) -> None:
-        """Add an input, and wait if the first stage's queue is full.
-
-        Raises the run's error if it has failed, and `Stop` if its input has ended.
-        """
-        if self._add(item):
-            drive(self._wait_for_room(ThreadBell()))
-
-    async def aput(self, item: T) -> None:
-        """As `put`, without blocking the event loop."""
-        if self._add(item):
-            from betimes.pipeline.loops import running_loop
-
-            await self._wait_for_room(running_loop().bell())
-
-    def stop(self) -> None:
-        """End the input. What has been put is still finished."""
-        self._run.stop()
-
-    def _add(self, item: T) -> bool:
-        run = self._run
-        with run.admitting:
-            if run.error is not None:
-                raise run.error
-            if run.inbox.is_closed or run.is_halted:
-                raise Stop("the pipeline's input has ended")
-            run.source.items += 1
-            is_full = run.inbox.put(self._tracker and self._tracker.ticket(item), item)
-        # A stage that feeds its own pipeline must not wait for room that only it can make.
-        return is_full and getattr(working.get(None), "stage", None) not in self._stages
-
-    async def _wait_for_room(self, bell: Bell) -> None:
-        run = self._run
-
-        def is_free() -> bool:
-            return run.is_halted or not run.inbox.is_full(None)
-
-        run.source.switch(BLOCKED)
-        while not is_free():
-            await park(bell, run.inbox.givers, is_free)
-        run.source.switch(BUSY)

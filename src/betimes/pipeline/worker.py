@@ -5,15 +5,24 @@ import threading
 import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import AsyncExitStack, aclosing
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import CoroutineType
-from typing import Any
+from typing import Any, TypeGuard
 
 from betimes.pipeline.bells import Bell, ring_one
 from betimes.pipeline.channel import Channel, Outlet
 from betimes.pipeline.member import Member
 from betimes.pipeline.report import BUSY, OFF
-from betimes.pipeline.signals import CurrentWorker, Halted, Instead, Stop, WorkerLost, working
+from betimes.pipeline.signals import (
+    CurrentWorker,
+    Halted,
+    Instead,
+    Stop,
+    Verdict,
+    WorkerLost,
+    working,
+)
 from betimes.pipeline.stage import Stage, bind
 from betimes.pipeline.tickets import Failure
 
@@ -27,7 +36,7 @@ _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 200
 
 
-@dataclass
+@dataclass(eq=False)
 class Post:
     """What a stage's workers share."""
 
@@ -39,15 +48,21 @@ class Post:
     stop: Callable[[], None] | None
     """Ends the input. None where each input stands alone, and its errors go to its ticket."""
     workers: int = 0
-    _next_start: float = 0.0
+    next_start: float = 0.0
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def reserve_start(self, rate: float) -> float:
+    def may_start(self, rate: float) -> bool:
+        """Take the stage's next start, if its time has come."""
         with self._lock:
+            now = time.monotonic()
+            if now < self.next_start:
+                return False
             # A little slack lets late wake-ups be made good, so that high rates are reached.
-            start = max(self._next_start, time.monotonic() - 0.002)
-            self._next_start = start + 1 / rate
-        return start
+            self.next_start = max(self.next_start, now - 0.002) + 1 / rate
+            return True
+
+
+serving: ContextVar[Post] = ContextVar("betimes.serving")
 
 
 class Worker(Member):
@@ -60,18 +75,20 @@ class Worker(Member):
         self.post = post
         self.stage = post.stage
         self.number = number
+        self.has_opened = False
         self.function: Callable[[Any], Any] = post.stage.function
 
     async def main(self) -> None:
         name = self.stage.name
         working.set(CurrentWorker(name, self.number))
+        serving.set(self.post)
         try:
             # No error passes through the stack, so clean-up is the same however the run ends.
             async with AsyncExitStack() as stack:
                 place = f"in the setup of stage {name!r}"
                 try:
                     await self.open(stack)
-                    place = f"in stage {name!r}"
+                    place, self.has_opened = f"in stage {name!r}", True
                     self.meter.switch(BUSY)
                     await self.work()
                 except BaseException as error:
@@ -128,11 +145,23 @@ class Worker(Member):
             del failure
 
     async def _handle_each(self) -> None:
-        while not self.is_leaving and (taken := self.post.inbox.take(1)):
-            [(tag, item)] = taken
-            if self.stage.gate is None or (item := self.admit(tag, item)) is not NOTHING:
-                await self.handle(tag, item)
+        post, stage = self.post, self.stage
+        while not self.is_leaving and post.inbox.entries:
+            # The wait for a rate comes first, so that meanwhile the item can be taken back.
+            if stage.rate is not None and not post.may_start(stage.rate):
+                await self._wait_for_rate()
+                continue
+            for tag, item in post.inbox.take(1):
+                if stage.gate is None or (item := self.admit(tag, item)) is not NOTHING:
+                    await self.handle(tag, item)
             await self.breathe()
+
+    async def _wait_for_rate(self) -> None:
+        inbox = self.post.inbox
+        while not (self.is_leaving or inbox.is_spent()):
+            if (left := self.post.next_start - time.monotonic()) <= 0:
+                return
+            await self.bell.wait(min(left, 0.1))
 
     async def breathe(self) -> None:
         """Between items or results: a chance for whatever shares this worker's thread."""
@@ -160,8 +189,8 @@ class Worker(Member):
                 self.meter.retries += 1
                 pause = min(FIRST_RETRY * 2 ** min(attempt - 1, 20), LONGEST_RETRY)
                 await self.sleep_until(time.monotonic() + pause)
-            if stage.rate is not None:
-                await self.sleep_until(self.post.reserve_start(stage.rate))
+                while stage.rate is not None and not self.post.may_start(stage.rate):
+                    await self.sleep_until(self.post.next_start)
             attempt, failure = attempt + 1, None
             try:
                 if is_flat:
@@ -212,15 +241,16 @@ class Worker(Member):
             yield output
 
     def _may_retry(self, failure: BaseException, attempt: int) -> bool:
-        is_final = isinstance(failure, Stop | WorkerLost) or not isinstance(failure, Exception)
-        return attempt < self.stage.attempts and not is_final
+        return (
+            attempt < self.stage.attempts and _is_plain(failure) and type(failure) is not WorkerLost
+        )
 
     def _give_up(self, tag: Any, item: Any, failure: BaseException) -> Any:
         if self.is_halted:
             raise Halted
         stage, post = self.stage, self.post
-        if isinstance(failure, Exception) and not isinstance(failure, Stop):
-            self.meter.errors += 1
+        self.meter.errors += not isinstance(failure, Stop)
+        if _is_plain(failure):
             if stage.on_error == "skip":
                 return NOTHING
             if callable(stage.on_error):
@@ -240,6 +270,10 @@ class Worker(Member):
         if tag is not None:
             tag.fail(Failure(failure, stage.name))
         return NOTHING
+
+
+def _is_plain(failure: BaseException) -> TypeGuard[Exception]:
+    return isinstance(failure, Exception) and not isinstance(failure, Verdict)
 
 
 def where(stage: Stage, item: object) -> str:

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import msgspec
 
-from betimes import payloads
+from betimes.calls import stored
 from betimes.clock import Clock
-from betimes.errors import InvalidJob
 from betimes.pipeline.signals import WorkerLost
 from betimes.pipeline.tickets import Failure
 from betimes.retries import DEFAULT_BACKOFF, Backoff, Fail, Retry
@@ -77,7 +76,7 @@ class Umpire:
     def judge(self, attempt: Attempt, result: object) -> None:
         claim, failure, now = attempt.claim, attempt.failure, self.time_ns() // 1_000
         if failure is None:
-            self.emit(Outcome(claim, "done", attempt.started_at, now, _stored(claim, result)))
+            self.emit(Outcome(claim, "done", attempt.started_at, now, stored(claim, result)))
         elif isinstance(failure.error, _Unstarted):
             self.emit(Outcome(claim, "unstarted"))
         elif failure.is_shared:
@@ -104,14 +103,6 @@ class Umpire:
         except Exception:
             log.exception("the backoff of %s failed, so the default one is used", claim.task)
             return DEFAULT_BACKOFF(claim.attempt)
-
-
-def _stored(claim: Claim, result: object) -> str | None:
-    try:
-        return None if result is None else payloads.encode("its result", result)
-    except InvalidJob as error:
-        log.warning("job %d %s: %s; it is stored as null", claim.id, claim.task, error)
-        return None
 
 
 def describe(error: BaseException, prefix: str = "") -> str:

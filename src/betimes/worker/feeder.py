@@ -47,6 +47,9 @@ class Feeder:
             handler.backoff, lease, clock, self._emit, self._rerun, handler.is_pipeline
         )
         self.run = Run(handler.stages(self._umpire.start), loop=handler.loop, stands_alone=True)
+        self._first = _FirstStage(self.run) if handler.is_pipeline else None
+        if self._first is not None:
+            self.run.inbox.on_hunger = lambda: wake() if self.is_starved else None
         self.run.start()
 
     def want(self, head: int, now: int, ahead: int) -> Want | None:
@@ -60,6 +63,8 @@ class Feeder:
         is_stuck = busy >= slots and time.monotonic() - self._ended_at > WINDOW / SECOND
         if self._pace is not None and not is_stuck:
             capacity += min(int(slots * WINDOW / self._pace), MOST_CLAIMS)
+        if self._first is not None:
+            capacity = min(capacity, busy + self._first.appetite())
         # A job that is due goes before those that are not, so they do not count against it.
         want = Want(self.queue, capacity - busy, capacity - len(self.held))
         return want if (want.limit if head <= now else want.ahead) > 0 else None
@@ -131,3 +136,24 @@ class Feeder:
                 )
                 return [each.claim for each, _ in entries if is_stopping or not each.is_solo]
         return []
+
+
+class _FirstStage:
+    """A pipeline may have room for many jobs further on, but they start only at this pace."""
+
+    def __init__(self, run: Run) -> None:
+        self._inbox = run.inbox
+        self._crew = run.crews[0]
+        self._seen = (0, 0.0)
+        self._items = self._seconds = 0.0
+
+    def appetite(self) -> int:
+        """How many more jobs it would start within the window."""
+        row = self._crew.report()
+        items, seconds = row.items - self._seen[0], row.busy + row.blocked - self._seen[1]
+        if items:
+            self._seen = (row.items, row.busy + row.blocked)
+            self._items = 0.7 * self._items + items
+            self._seconds, seconds = 0.7 * self._seconds + seconds, 0
+        soon = row.workers * WINDOW / SECOND * self._items / (self._seconds + seconds or 1)
+        return int(soon) + (len(self._inbox.takers) or -len(self._inbox.entries))

@@ -123,6 +123,8 @@ class Handlers:
 def _task_stages(task: Task[..., Any] | BatchTask[Any, Any], gate: Gate) -> list[Stage]:
     settings = task.settings
     function = partial(calls.acall if settings.mode == "async" else calls.call, task)
+    if settings.mode == "process":
+        function = partial(calls.apart, function)
     stage = Stage(
         "map", task.name, function, settings.mode, settings.workers, timeout=settings.timeout
     )
@@ -139,7 +141,7 @@ def _alone(task: Definition[...]) -> Handler:
     stage = Stage(
         "map",
         task.name,
-        partial(calls.call_alone, task),
+        partial(calls.apart, partial(calls.call_alone, task)),
         "process",
         min(settings.workers, MOST_ALONE),
         timeout=settings.timeout if settings.mode == "process" else None,

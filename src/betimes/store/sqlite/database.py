@@ -166,6 +166,8 @@ class Database:
                 # Made here, because SQLite would let every user read its payloads and secret.
                 with suppress(FileExistsError):
                     os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
+            # Before `db`, because other threads compare it whenever `db` is set.
+            slot.pid = os.getpid()
             slot.db = sqlite3.connect(
                 self.path,
                 timeout=BUSY_TIMEOUT,
@@ -173,7 +175,7 @@ class Database:
                 check_same_thread=False,
                 cached_statements=256,
             )
-            slot.pid, slot.inode = os.getpid(), self.path.stat().st_ino
+            slot.inode = self.path.stat().st_ino
         elif slot.pid != os.getpid():
             self._check_process()
         return slot.db
