@@ -24,19 +24,40 @@ from betimes.task import BatchTask, Definition, PipelineTask, Task
 log = logging.getLogger("betimes")
 
 
+Runnable = Task[..., Any] | BatchTask[Any, Any]
+
+
 def rebuild(task: Definition[...], claim: Claim) -> Any:
     try:
         return task.arguments.rebuild(claim.payload)
     except InvalidJob as error:
-        raise Fail(f"the job does not fit its handler: {error}") from None
+        raise _misfit(error) from None
 
 
-def call(task: Task[..., Any] | BatchTask[Any, Any], work: Claim | list[Claim]) -> Any:
-    """Run one job, or one batch, in an empty context: no job may see another's variables."""
-    return Context().run(_call, task, work)
+def _misfit(error: InvalidJob) -> Fail:
+    return Fail(f"the job does not fit its handler: {error}")
 
 
-async def acall(task: Task[..., Any] | BatchTask[Any, Any], work: Claim | list[Claim]) -> Any:
+def caller(task: Runnable) -> Callable[[Any], Any]:
+    """A function that runs one job, or one batch, where it sees no other's context variables."""
+    if isinstance(task, BatchTask):
+        return lambda claims: Context().run(_call, task, claims)
+    handler, arguments_of, enter = task.handler, task.arguments.rebuild, running.set
+
+    def call(claim: Claim) -> Any:
+        # `_call`, flattened: beside a cheap handler, each further call here shows in the rate.
+        try:
+            arguments = arguments_of(claim.payload)
+        except InvalidJob as error:
+            raise _misfit(error) from None
+        run = Context().run
+        run(enter, claim)
+        return run(handler, **arguments)
+
+    return call
+
+
+async def acall(task: Runnable, work: Claim | list[Claim]) -> Any:
     async def guarded() -> tuple[Any, BaseException | None]:
         # Caught inside the task, since asyncio treats some exceptions as fatal to the loop.
         try:
@@ -50,7 +71,12 @@ async def acall(task: Task[..., Any] | BatchTask[Any, Any], work: Claim | list[C
     return result
 
 
-def _call(task: Task[..., Any] | BatchTask[Any, Any], work: Any) -> Any:
+def call(task: Runnable, work: Claim | list[Claim]) -> Any:
+    """As `caller`, in a form that can be sent to another process."""
+    return Context().run(_call, task, work)
+
+
+def _call(task: Runnable, work: Any) -> Any:
     if isinstance(task, BatchTask):
         result = task.handler([rebuild(task, claim) for claim in work])
         return result if inspect.isawaitable(result) else None

@@ -9,10 +9,9 @@ import msgspec
 
 from betimes import payloads
 from betimes.app import App
-from betimes.cli import output
 from betimes.cli.options import with_app
 from betimes.intake import JobRequest, operator_intake, text_payload
-from betimes.job import STATES, IfExists, Job, Ref
+from betimes.job import STATES, IfExists, Job, Ref, for_json
 from betimes.jobs import MAX_ID, Jobs
 from betimes.options import DEFAULT_PRIORITY
 from betimes.store import queues
@@ -23,6 +22,17 @@ _RAW = msgspec.json.Decoder(msgspec.Raw)
 _as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
 _delay = click.option("--delay", metavar="DURATION", help="From now: seconds, or such as 1h30m.")
 _at = click.option("--at", metavar="TIME", help="RFC 3339 with an offset, or Unix seconds.")
+
+
+def _print(found: Job | list[Job], as_json: bool) -> None:
+    if as_json:
+        shown = list(map(for_json, found)) if isinstance(found, list) else for_json(found)
+        click.echo(msgspec.json.encode(shown))
+        return
+    # Here, so that Rich does not slow every command's start.
+    from betimes.cli import tables
+
+    tables.print_jobs(found) if isinstance(found, list) else tables.print_job(found)
 
 
 @click.group()
@@ -62,7 +72,7 @@ def add(
     text = text_payload(pair.partition("=")[::2] for pair in pairs) if pairs else None
     job = operator_intake(app).new_job(request, app.client.now(), text)
     (accepted,) = app.client.commits.add([job])
-    output.print_job(accepted.record.job(app.client.now()), as_json)
+    _print(accepted.record.job(app.client.now()), as_json)
 
 
 @jobs.command("list")
@@ -77,7 +87,7 @@ def add(
 def list_jobs(app: App, limit: int, cursor: int | None, as_json: bool, **where: Any) -> None:
     """List jobs, newest first."""
     found = app.jobs.list(limit=limit, cursor=cursor, **where)
-    output.print_jobs(found, as_json)
+    _print(found, as_json)
     if len(found) == limit and app.jobs.list(limit=1, cursor=found[-1].id, **where):
         click.echo(f"There are more: add --cursor {found[-1].id}, or raise --limit.", err=True)
     if unserved := queues.unserved(app.client.store, MAX_ID):
@@ -96,7 +106,7 @@ def _on_one_job(action: Callable[..., Job]) -> Callable[..., None]:
     def command(app: App, id: int | None, key: str | None, as_json: bool, **options: Any) -> None:
         if (id is None) == (key is None):
             raise click.UsageError("name the job by its id or by --key")
-        output.print_job(action(app.jobs, key if id is None else id, **options), as_json)
+        _print(action(app.jobs, key if id is None else id, **options), as_json)
 
     return command
 

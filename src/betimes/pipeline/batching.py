@@ -29,7 +29,7 @@ class BatchWorker(Worker):
             return entries
         shared = []
         for tag, item in entries:
-            if self.stage.gate is not None and (item := self.admit(tag, item)) is NOTHING:
+            if (item := self.admit(tag, item)) is NOTHING:
                 continue
             if tag.is_solo:
                 await self._send([(tag, item)])

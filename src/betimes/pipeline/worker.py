@@ -128,8 +128,12 @@ class Worker(Member):
                 return
             if inbox.givers and 2 * len(entries) <= inbox.capacity:
                 inbox.make_room()
-            if gate is not None and (item := self.admit(tag, item)) is NOTHING:
-                continue
+            if gate is not None:
+                try:
+                    item = gate(item)
+                except Exception as error:
+                    self._turn_away(tag, error)
+                    continue
             try:
                 result = function(item)
                 if type(result) is CoroutineType:
@@ -152,7 +156,7 @@ class Worker(Member):
                 await self._wait_for_rate()
                 continue
             for tag, item in post.inbox.take(1):
-                if stage.gate is None or (item := self.admit(tag, item)) is not NOTHING:
+                if (item := self.admit(tag, item)) is not NOTHING:
                     await self.handle(tag, item)
             await self.breathe()
 
@@ -167,14 +171,16 @@ class Worker(Member):
         """Between items or results: a chance for whatever shares this worker's thread."""
 
     def admit(self, tag: Any, item: Any) -> Any:
-        """Pass an item through the stage's gate. NOTHING means that it was turned away."""
-        assert self.stage.gate is not None
+        """Pass an item through the stage's gate, if any. NOTHING means that it was turned away."""
         try:
-            return self.stage.gate(item)
+            return item if self.stage.gate is None else self.stage.gate(item)
         except Exception as error:
-            tag.fail(Failure(error, self.stage.name))
-            self.post.outlet.skip(tag)
+            self._turn_away(tag, error)
             return NOTHING
+
+    def _turn_away(self, tag: Any, error: Exception) -> None:
+        tag.fail(Failure(error, self.stage.name))
+        self.post.outlet.skip(tag)
 
     async def handle(self, tag: Any, item: Any, failure: BaseException | None = None) -> None:
         """See one item through all its attempts. `failure` is that of a first one already made."""

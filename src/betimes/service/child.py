@@ -75,6 +75,8 @@ def _serve_http(app: App, settings: Settings, ready: Callable[[], None]) -> None
 def _work(app: App, settings: Settings, ready: Callable[[], None]) -> None:
     from betimes.worker import Worker
 
+    # A thread that computes keeps the GIL for this long each time that a timer needs it.
+    sys.setswitchinterval(0.001)
     worker = Worker(app, lease=settings.lease, prints=settings.forward == "-")
     signal.signal(signal.SIGTERM, lambda *_: worker.stop(settings.grace))
     ready()
@@ -82,8 +84,6 @@ def _work(app: App, settings: Settings, ready: Callable[[], None]) -> None:
 
 
 def _prepare_process() -> None:
-    # A thread that computes keeps the GIL for this long each time that a timer needs it.
-    sys.setswitchinterval(0.001)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

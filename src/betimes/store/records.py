@@ -125,7 +125,7 @@ class Want(msgspec.Struct, frozen=True):
     ahead: int
 
 
-class Claim(msgspec.Struct, array_like=True, gc=False):
+class Claim(msgspec.Struct, array_like=True, eq=False, gc=False):
     """One worker's right to run one attempt. `number` is new each time the job is claimed."""
 
     id: int

@@ -151,8 +151,7 @@ class Dispatcher:
             feeder = self._feeders.open[want.queue]
             feeder.took(claims)
             now = self._store.clock.now()
-            due = [claim for claim in claims if claim.run_at <= now]
-            if len(due) < len(claims):
-                self._timers.hold([claim for claim in claims if claim.run_at > now], feeder)
-            if due:
-                feeder.put(due)
+            if ahead := [claim for claim in claims if claim.run_at > now]:
+                self._timers.hold(ahead, feeder)
+                claims = [claim for claim in claims if claim.run_at <= now]
+            feeder.put(claims)

@@ -4,6 +4,8 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import repeat
+from operator import attrgetter
 
 from betimes.clock import MILLISECOND, SECOND, Clock
 from betimes.pipeline.run import Run
@@ -32,7 +34,7 @@ class Feeder:
     ) -> None:
         self.queue = queue
         self.handler = handler
-        self.held: dict[tuple[int, int], Claim] = {}
+        self.held: set[Claim] = set()
         """The claims whose outcomes have not been collected."""
         self.ended: deque[Outcome] = deque()
         self.is_starved = False
@@ -72,25 +74,25 @@ class Feeder:
     def took(self, claims: Sequence[Claim]) -> None:
         if claims:
             self.active_at = time.monotonic()
-            self.held.update({(claim.id, claim.number): claim for claim in claims})
+            self.held.update(claims)
 
     def put(self, claims: Sequence[Claim]) -> None:
         """Start claims that are due. Safe from the timers' thread."""
-        umpire = self._umpire
-        self.run.inbox.put_many([(attempt := Attempt(c, umpire), attempt) for c in claims])
+        attempts = list(map(Attempt, claims, repeat(self._umpire)))
+        self.run.inbox.put_many(list(zip(attempts, attempts, strict=True)))
 
     def collect(self, now: int, *, is_stopping: bool) -> list[Outcome]:
         """The outcomes so far, with the jobs that must go back to the store unstarted."""
         has_broken = self.run.is_halted and self.run.has_ended()
         outcomes = [self.ended.popleft() for _ in range(len(self.ended))]
-        spans = [end.finished_at - end.started_at for end in outcomes if end.kind != "unstarted"]
+        sample = outcomes[:: len(outcomes) // 100 + 1]
+        spans = [end.finished_at - end.started_at for end in sample if end.kind != "unstarted"]
         if spans:
             self._note_pace(spans)
         outcomes += [Outcome(claim, "unstarted") for claim in self._withdraw(now, is_stopping)]
-        for outcome in outcomes:
-            self.held.pop((outcome.claim.id, outcome.claim.number), None)
+        self.held.difference_update(map(attrgetter("claim"), outcomes))
         if has_broken:
-            outcomes += [Outcome(claim, "unstarted") for claim in self.held.values()]
+            outcomes += [Outcome(claim, "unstarted") for claim in self.held]
             self.held.clear()
         return outcomes
 

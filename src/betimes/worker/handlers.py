@@ -122,9 +122,11 @@ class Handlers:
 
 def _task_stages(task: Task[..., Any] | BatchTask[Any, Any], gate: Gate) -> list[Stage]:
     settings = task.settings
-    function = partial(calls.acall if settings.mode == "async" else calls.call, task)
+    function: Callable[[Any], Any]
     if settings.mode == "process":
-        function = partial(calls.apart, function)
+        function = partial(calls.apart, partial(calls.call, task))
+    else:
+        function = partial(calls.acall, task) if settings.mode == "async" else calls.caller(task)
     stage = Stage(
         "map", task.name, function, settings.mode, settings.workers, timeout=settings.timeout
     )

@@ -1,4 +1,4 @@
-"""Jobs on a terminal: tables for people, JSON for programs."""
+"""Jobs as tables, for people."""
 
 import sys
 from collections.abc import Sequence
@@ -14,10 +14,7 @@ from betimes.job import Job, for_json
 _COLOURS = {"running": "cyan", "done": "green", "failed": "red", "paused": "yellow"}
 
 
-def print_job(job: Job, as_json: bool) -> None:
-    if as_json:
-        click.echo(msgspec.json.encode(for_json(job)))
-        return
+def print_job(job: Job) -> None:
     fields = msgspec.to_builtins(for_json(job))
     table = Table(Column(style="bold"), Column(overflow="fold"), box=None, show_header=False)
     fields |= {
@@ -31,10 +28,7 @@ def print_job(job: Job, as_json: bool) -> None:
     _print(table)
 
 
-def print_jobs(jobs: Sequence[Job], as_json: bool) -> None:
-    if as_json:
-        click.echo(msgspec.json.encode([for_json(job) for job in jobs]))
-        return
+def print_jobs(jobs: Sequence[Job]) -> None:
     if not jobs:
         click.echo("No jobs match.")
         return
