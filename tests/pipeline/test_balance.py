@@ -57,6 +57,25 @@ def test_the_dial_follows_a_load_that_changes(seed):
     assert model.run(30, 0.001, 1, 1e9)[1] < 2
 
 
+@pytest.mark.parametrize("moment", range(12))
+def test_work_that_slows_at_any_moment_of_a_trial_soon_gets_its_workers(moment):
+    model = Model(moment)
+    model.run(0.025 * (moment + 8), 0.01, 999, 1e9)
+    model.run(1.5, 0.018, 999, 1e9)
+    assert model.dial.workers == 128
+
+
+@pytest.mark.parametrize("moment", range(8))
+def test_no_trial_is_judged_by_a_rate_that_mixes_old_work_with_new(moment):
+    model = Model(moment)
+    model.run(5 + 0.025 * moment, 0.001, 999, 5000)
+    sizes = []
+    for _ in range(40):
+        model.run(0.025, 0.02, 999, 5000)
+        sizes.append(model.dial.workers)
+    assert sizes == sorted(sizes) and sizes[-1] >= 100
+
+
 def until(stream, condition):
     deadline = time.monotonic() + 30
     for _ in stream:

@@ -28,6 +28,18 @@ class Reading(NamedTuple):
     total: float
 
 
+class Pace(NamedTuple):
+    """The items a second that so many workers got through, while always busy."""
+
+    workers: int
+    rate: float
+
+    def beats(self, other: "Pace") -> bool:
+        """More workers must add a fifth of their share. Fewer may lose a tenth of the rate."""
+        growth = self.workers / other.workers - 1
+        return self.rate >= other.rate * (1 + 0.2 * growth if growth > 0 else 0.9)
+
+
 class Dial:
     """Chooses one stage's workers from its readings. It touches no clock and no thread."""
 
@@ -38,8 +50,11 @@ class Dial:
         self._trial_window = 10 * WINDOW if is_costly else WINDOW
         self._mark: Reading | None = None
         self._is_warm = False
-        self._trial: tuple[int, float] | None = None
-        """The workers and the rate from before the change that is on trial."""
+        self._trial: Pace | None = None
+        """From before the change that is on trial."""
+        self._refused: Pace | None = None
+        """From the trial that has just been undone."""
+        self._is_changing = False
         self._slack_since: float | None = None
         self._grows = True
         self._rest = FIRST_REST
@@ -68,24 +83,32 @@ class Dial:
 
     def _choose(self, at: float, rate: float, share: float, most: int) -> int:
         trial, self._trial = self._trial, None
+        refused, self._refused = self._refused, None
+        was_changing, self._is_changing = self._is_changing, False
+        cost = share * self.workers / rate if rate else 0
+        old_cost, self._cost = self._cost or cost, cost
         if share < SATURATED:
             self._start_afresh()
             return self._shed(at, share)
         self._slack_since = None
-        cost = self.workers / rate
+        now = Pace(self.workers, rate)
         if trial is not None:
-            workers, old_rate = trial
-            needed = 1 + 0.2 * (self.workers / workers - 1) if self._grows else 0.9
-            if rate < needed * old_rate:
-                self._cost = workers / old_rate
+            if not now.beats(trial):
+                self._refused, self._cost = now, trial.workers / trial.rate
                 self._grows = not self._grows or not self._tries_fewer
                 self._rest_until = at + self._rest
                 self._rest = min(2 * self._rest, LONGEST_REST)
-                return workers
-        elif not 0.5 < cost / (self._cost or cost) < 2:
+                return trial.workers
+        elif not 0.5 < cost / old_cost < 2:
             # The work itself has changed, so what was learnt about it no longer holds.
             self._start_afresh()
-        self._cost = cost
+            if not was_changing and refused is None:
+                # This rate mixes the old work with the new, so no trial can be judged by it.
+                self._is_changing = True
+                return self.workers
+        elif refused is not None and refused.workers > now.workers and refused.beats(now):
+            # The trial lost to a rate that has not come back, so it deserves another at once.
+            self._grows, self._rest_until = True, 0
         if at < self._rest_until:
             return self.workers
         if self.workers == 1:
@@ -97,7 +120,7 @@ class Dial:
             max(min(2 * self.workers, most), self.workers) if self._grows else self.workers // 2
         )
         if wanted != self.workers:
-            self._trial = (self.workers, rate)
+            self._trial = now
         return wanted
 
     def _shed(self, at: float, share: float) -> int:
