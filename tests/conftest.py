@@ -3,6 +3,7 @@ import os
 import pytest
 
 from betimes import App
+from tests.support import databases
 from tests.support.clocks import ManualClock
 from tests.support.receiver import Receiver
 from tests.support.site import Site
@@ -43,10 +44,25 @@ def work():
     workers.stop()
 
 
+@pytest.fixture(scope="session")
+def postgresql():
+    with databases.postgresql() as server:
+        yield server
+
+
 @pytest.fixture
-def site(tmp_path):
-    """A folder in which real `betimes` processes run."""
-    with Site(tmp_path) as site:
+def url(postgresql):
+    """An empty PostgreSQL database."""
+    url = postgresql.create_database()
+    yield url
+    postgresql.execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
+
+@pytest.fixture
+def site(request, tmp_path):
+    """A folder in which real `betimes` processes run. See `on_both_stores`."""
+    is_cluster = getattr(request, "param", "sqlite") == "postgresql"
+    with Site(tmp_path, request.getfixturevalue("url") if is_cluster else None) as site:
         yield site
 
 

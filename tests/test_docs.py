@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import eventually, need
+from tests.support import eventually
+from tests.support.daemons import find
 from tests.support.site import ROOT
 
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.S | re.M)
@@ -29,7 +30,7 @@ def free_ports(count):
 def test_the_examples_run(site, page):
     text = page.read_text()
     if "\ncurl " in text:
-        need("curl")
+        find("curl", "curl")
     api, receiver = free_ports(2)
     text = re.sub(r"\b8000\b", receiver, re.sub(r"\b3000\b", api, text))
     site.env |= {"PATH": f"{Path(sys.executable).parent}:{site.env['PATH']}", "BETIMES_PORT": api}

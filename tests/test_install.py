@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from tests.support import eventually, need
+from tests.support import eventually
+from tests.support.daemons import find
 from tests.support.site import ROOT
 
 pytestmark = [pytest.mark.install, pytest.mark.timeout(600)]
@@ -20,7 +21,9 @@ def run(*command, cwd=None):
 def clone(tmp_path):
     """A repository of the working tree's files, so that uncommitted changes are tested too."""
     folder = tmp_path / "clone"
-    for name in run(need("git"), "ls-files", "-co", "--exclude-standard", cwd=ROOT).splitlines():
+    for name in run(
+        find("git", "git"), "ls-files", "-co", "--exclude-standard", cwd=ROOT
+    ).splitlines():
         if (ROOT / name).exists():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, folder / name)
@@ -54,6 +57,6 @@ def test_an_installed_package_serves_outside_the_checkout(site, clone, source):
 def test_make_run_on_a_fresh_clone(site, clone):
     for name in ("PYTHONPATH", "MAKEFLAGS", "VENV"):
         site.env.pop(name, None)
-    server = site.start(need("make"), "-C", clone, "run", env={"BETIMES_PORT": "0"})
+    server = site.start(find("make", "make"), "-C", clone, "run", env={"BETIMES_PORT": "0"})
     assert_builds_a_farm(server.ready(timeout=500))
     assert (clone / "betimes.db").exists()

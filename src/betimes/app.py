@@ -31,8 +31,9 @@ MAX_BATCH = 100_000
 class App:
     """A set of tasks and their store.
 
-    `db` is the path of a SQLite file: by default `BETIMES_DB`, else `./betimes.db`. Nothing is
-    opened until it is needed, and an app is safe to share among threads and to fork.
+    `db` is the path of a SQLite file or a `postgresql://` URL: by default `BETIMES_DB`, else
+    `./betimes.db`. Nothing is opened until it is needed, and an app is safe to share among threads
+    and to fork.
     """
 
     def __init__(
@@ -112,7 +113,7 @@ class App:
         return task
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return references.load_app, (*references.find(self), self.client.store.location)
+        return references.load_app, (*references.find(self), self.client.store.address)
 
     def enqueue_many(self, prepared: Iterable[PreparedJob]) -> list[Job]:
         """Store the results of `task.prepare(...)` in one commit: all of them, or none."""
@@ -124,7 +125,7 @@ class App:
 
     def now(self) -> datetime:
         """The time by the store's clock, in UTC."""
-        return to_datetime(self.client.now())
+        return to_datetime(self.client.store.now())
 
     def close(self) -> None:
         """Close the store's connections. They open again if the app is used again."""

@@ -27,7 +27,12 @@ class Client:
     def store(self) -> Store:
         return self.commits.store
 
+    def stamp(self) -> int:
+        """The time of a call, for a `NewJob`. The store puts it on its own clock."""
+        return self._clock.now()
+
     def now(self) -> int:
+        """The store's time, for use just after an operation."""
         return self.commits.store.clock.now()
 
     def redirect(self, db: str) -> None:

@@ -44,7 +44,7 @@ class StoreError(BetimesError):
 
 
 class StoreBusy(StoreError):
-    """The store is locked, or its disk is full or failing. Try again later."""
+    """The store is locked or out of reach, or its disk is full or failing. Try again later."""
 
 
 def shown(value: object) -> str:

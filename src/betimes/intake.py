@@ -1,25 +1,22 @@
 """Jobs that arrive as text, over HTTP or from the command line: where each one goes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 
-from betimes import payloads
+from betimes import offers, payloads
 from betimes.app import App
 from betimes.arguments import Codec
 from betimes.errors import InvalidJob, shown
 from betimes.job import IfExists
 from betimes.options import DEFAULT_PRIORITY, Target, check_name, check_options
-from betimes.store import NewJob, Store, queues
+from betimes.store import NewJob, queues
 from betimes.times import parse_duration, parse_instant
 from betimes.webhooks import addresses
 
 TextPayload = Mapping[str, str | list[str]]
-
-_TASKS_SETTING = "tasks"
-_TARGETS = msgspec.json.Decoder(dict[str, Target])
 
 
 class JobRequest(msgspec.Struct, forbid_unknown_fields=True, gc=False):
@@ -42,6 +39,8 @@ class Intake:
     rules: list[addresses.Rule]
     forward: str | None = None
     withheld: frozenset[str] = field(default_factory=frozenset)
+    elsewhere: Callable[[], Mapping[str, offers.Offer]] = dict
+    """The tasks that workers serve, which may be on other nodes."""
 
     def new_job(self, request: JobRequest, now: int, text: TextPayload | None = None) -> NewJob:
         """Check a request. `text` is a payload from a query string, in place of the request's."""
@@ -79,9 +78,15 @@ class Intake:
         if found := self.tasks.get(request.task):
             return found
         name = check_name("task", request.task)
-        if self.forward is None or name in self.withheld:
-            known = ", ".join(sorted(self.tasks)) or "none (start the server with an app)"
+        served = self.elsewhere()
+        offer = served.get(name)
+        if name in self.withheld or (not offer.http if offer else self.forward is None):
+            names = {*self.tasks, *(name for name in served if served[name].http)} - self.withheld
+            known = ", ".join(sorted(names)) or "none (start the server with an app)"
             raise InvalidJob(f"task {shown(name)} is unknown; the tasks are: {known}")
+        if offer is not None:
+            return offer.target, None
+        assert self.forward is not None
         if self.forward == "-":
             return Target(queues.PRINT, name), None
         origin = addresses.origin(addresses.parse_url("--forward", self.forward))
@@ -98,6 +103,7 @@ def http_intake(app: App, allowed: Iterable[str] = (), forward: str | None = Non
         [addresses.parse_rule(text) for text in allowed],
         forward,
         frozenset(name for name, task in app.tasks.items() if not task.settings.http),
+        offers.Served(app.client.store),
     )
 
 
@@ -106,22 +112,8 @@ def operator_intake(app: App) -> Intake:
     settings = app.client.store.settings()
     tasks: dict[str, tuple[Target, Any]] = {
         name: (task.target, task.arguments) for name, task in app.tasks.items()
-    } or {
-        name: (target, None)
-        for name, target in _TARGETS.decode(settings.get(_TASKS_SETTING, "{}")).items()
-    }
+    } or {name: (offer.target, None) for name, offer in offers.announced(settings).items()}
     return Intake(tasks, addresses.published_rules(settings))
-
-
-def announce_tasks(store: Store, targets: Mapping[str, Target]) -> None:
-    """Note an app's tasks in the store, so that `betimes jobs add` can catch a misspelt name."""
-
-    def merged(old: str | None) -> str:
-        return msgspec.json.encode(_TARGETS.decode(old or "{}") | dict(targets)).decode()
-
-    old = store.settings().get(_TASKS_SETTING, "{}")
-    if merged(old) != old:
-        store.update_setting(_TASKS_SETTING, merged)
 
 
 def text_payload(pairs: Iterable[tuple[str, str]]) -> dict[str, str | list[str]]:

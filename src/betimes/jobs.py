@@ -13,7 +13,7 @@ from betimes.clock import SECOND
 from betimes.errors import InvalidJob, JobNotFound, shown
 from betimes.job import STATES, Job, Ref, State
 from betimes.options import check_integer, check_name
-from betimes.store import Control, Filter, Record, controls
+from betimes.store import Control, Filter, Record, Store, controls
 from betimes.times import Duration, duration, instant
 
 P = ParamSpec("P")
@@ -35,7 +35,7 @@ class Jobs:
 
     def get(self, ref: Ref) -> Job:
         """The job as it is now."""
-        return self._found(ref, self._client.store.get(_check_ref(ref)))
+        return self._found(ref, self._client.store.get(check_ref(ref)))
 
     def list(
         self,
@@ -99,13 +99,7 @@ class Jobs:
         A negative shift brings it forward, at most to now. A paused job stays paused, with a new
         remainder.
         """
-        if sum(option is not None for option in (delay, at, shift)) != 1:
-            raise InvalidJob("reschedule needs exactly one of delay, at and shift")
-        now = self._client.now()
-        if shift is not None:
-            return self._change(ref, controls.shift(duration("shift", shift, signed=True)))
-        due_at = instant(at, now) if delay is None else now + duration("delay", delay)
-        return self._change(ref, controls.move(due_at, now))
+        return self._change(ref, rescheduling(self._client.store, delay, at, shift))
 
     def pause(self, ref: Ref) -> Job:
         """Freeze a scheduled job's countdown, or raise `TooLate`."""
@@ -124,11 +118,11 @@ class Jobs:
         return self._change(ref, controls.delete)
 
     def _change(self, ref: Ref, control: Control) -> Job:
-        return self._found(ref, self._client.store.change(_check_ref(ref), control))
+        return self._found(ref, self._client.store.change(check_ref(ref), control))
 
     def _found(self, ref: Ref, record: Record | None) -> Job:
         if record is None:
-            raise _not_found(ref)
+            raise not_found(ref)
         return record.job(self._client.now())
 
 
@@ -168,6 +162,17 @@ class AsyncJobs:
         return job
 
 
+def rescheduling(
+    store: Store, delay: Duration | None, at: datetime | None, shift: Duration | None
+) -> Control:
+    if sum(option is not None for option in (delay, at, shift)) != 1:
+        raise InvalidJob("reschedule needs exactly one of delay, at and shift")
+    if shift is not None:
+        return controls.shift(duration("shift", shift, signed=True))
+    now = store.now()
+    return controls.move(instant(at, now) if delay is None else now + duration("delay", delay), now)
+
+
 def check_filter(
     key: str | None, key_prefix: str | None, task: str | None, state: State | None
 ) -> Filter:
@@ -190,17 +195,17 @@ def read_page(
     return [record.job(now) for record in records], records[-1].id if more else None
 
 
-def _check_ref(ref: Ref) -> Ref:
+def check_ref(ref: Ref) -> Ref:
     if isinstance(ref, str):
         return check_name("key", ref)
     if not isinstance(ref, int) or isinstance(ref, bool):
         raise InvalidJob(f"a job is named by its id (int) or its key (str), not {shown(ref)}")
     if not 0 < ref <= MAX_ID:
-        raise _not_found(ref)
+        raise not_found(ref)
     return ref
 
 
-def _not_found(ref: Ref) -> JobNotFound:
+def not_found(ref: Ref) -> JobNotFound:
     if isinstance(ref, int):
         return JobNotFound(f"no job has the id {shown(ref)}")
     return JobNotFound(f"no job has the key {shown(ref)}{'; an id is an int' * ref.isdigit()}")

@@ -53,6 +53,7 @@ class Options(msgspec.Struct, frozen=True, gc=False):
             target.retain,
             now,
             payload,
+            self.at is None,
         )
 
 

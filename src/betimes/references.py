@@ -19,10 +19,10 @@ def find(app: object) -> tuple[str, str]:
     )
 
 
-def load_app(module: str, attribute: str, location: str) -> Any:
+def load_app(module: str, attribute: str, address: str) -> Any:
     app = getattr(importlib.import_module(module), attribute)
-    if app.client.store.location != location:
-        app.client.redirect(location)
+    if app.client.store.address != address:
+        app.client.redirect(address)
     return app
 
 

@@ -49,7 +49,7 @@ class PreparedJob(msgspec.Struct, frozen=True):
     payload: str
 
     def new_job(self) -> NewJob:
-        return self.options.new_job(self.target, self.payload, self.client.now())
+        return self.options.new_job(self.target, self.payload, self.client.stamp())
 
 
 class Enqueuer(Generic[P]):
@@ -121,7 +121,7 @@ class Definition(Enqueuer[P]):
         ("keep") or cancels it ("replace"); "once" returns any retained job with the key.
         Among this task's due jobs, a higher `priority` (0 to 9) starts first.
         """
-        now = self.client.now()
+        now = self.client.stamp()
         return Enqueuer(self, check_options(now, delay, at, key, if_exists, priority, attempts))
 
 

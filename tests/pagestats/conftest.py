@@ -6,12 +6,6 @@ from tests.support import databases
 
 
 @pytest.fixture(scope="package")
-def postgresql():
-    with databases.postgresql() as server:
-        yield server
-
-
-@pytest.fixture(scope="package")
 def mariadb():
     with databases.mariadb() as server:
         yield server

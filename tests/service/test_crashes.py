@@ -10,9 +10,10 @@ from collections import Counter
 import pytest
 
 from tests.support import eventually
-from tests.support.site import is_alive, request
+from tests.support.site import is_alive, on_both_stores, request
 
 
+@on_both_stores
 def test_every_acknowledged_job_survives_kill_9_and_interrupted_ones_restart_promptly(site):
     chance = random.Random(1)
     server = site.serve()
@@ -61,6 +62,7 @@ def test_every_acknowledged_job_survives_kill_9_and_interrupted_ones_restart_pro
         assert interrupted <= again
 
 
+@on_both_stores
 def test_a_job_cancelled_while_no_worker_is_up_never_runs(site):
     server = site.serve("--no-worker")
     doomed, kept = (server.get("/?operate=single&delay=0").json["id"] for _ in range(2))
@@ -70,6 +72,7 @@ def test_a_job_cancelled_while_no_worker_is_up_never_runs(site):
     assert [event["id"] for event in site.events()] == [kept]
 
 
+@on_both_stores
 def test_long_delays_and_long_handlers_run_once_among_three_workers(site):
     workers = [site.worker("--lease", "0.7") for _ in range(3)]
     jobs = [site.add("mark", delay=4), site.add("nap", {"seconds": 4})]
@@ -78,6 +81,7 @@ def test_long_delays_and_long_handlers_run_once_among_three_workers(site):
     assert not any("WARNING" in worker.log for worker in workers)
 
 
+@on_both_stores
 def test_a_worker_frozen_past_its_lease_cannot_overwrite_the_newer_attempt(site):
     old = site.worker("--lease", "0.5")
     job = site.add("gate", {"name": "open"})
@@ -99,6 +103,7 @@ def test_a_worker_frozen_past_its_lease_cannot_overwrite_the_newer_attempt(site)
 
 
 @pytest.mark.parametrize("role", ["http", "worker"])
+@on_both_stores
 def test_a_dead_child_is_restarted(site, role):
     server = site.serve()
     job = site.add("gate", {"name": "open"})
@@ -127,6 +132,7 @@ def test_children_do_not_outlive_their_supervisor(site):
 
 
 @pytest.mark.parametrize("how", ["SIGTERM", "Ctrl-C"])
+@on_both_stores
 def test_a_stop_lets_running_jobs_finish_and_starts_no_more(site, how):
     server = site.serve()
     jobs = site.add_many([("gate", {"name": "open"}, {})] * 5)
@@ -141,6 +147,7 @@ def test_a_stop_lets_running_jobs_finish_and_starts_no_more(site, how):
     assert "Traceback" not in server.log
 
 
+@on_both_stores
 def test_jobs_that_outlast_the_grace_are_handed_back_unspent(site):
     worker = site.worker("--grace", "0.3")
     site.add("gate", {"name": "never"})

@@ -10,6 +10,7 @@ import pytest
 from betimes import App
 from betimes.intake import JobRequest, operator_intake
 from tests.support import eventually
+from tests.support.site import on_both_stores
 
 MILL = "tests.support.mill:app"
 
@@ -21,7 +22,7 @@ def add(site):
         requests = [
             JobRequest(task, payload=msgspec.Raw(msgspec.json.encode(each))) for each in payloads
         ]
-        jobs = [intake.new_job(request, client.now()) for request in requests]
+        jobs = [intake.new_job(request, client.stamp()) for request in requests]
         return [each.record.id for each in client.commits.add(jobs)]
 
     return add
@@ -50,13 +51,14 @@ def test_a_process_task_runs_retries_times_out_and_crashes_by_itself(site, add):
 
 
 def test_a_process_task_enqueues_into_the_store_that_the_flag_names(site, add):
-    site.worker("--db", "other.db", app=MILL)
+    site.worker("--db", "other.db", app=MILL, env={"MILL_DB": "betimes.db"})
     other = App(site.folder / "other.db")
     add("compute", {"do": "enqueue"}, app=other)
     eventually(lambda: other.jobs.count(state="done") == 2)
     assert not site.db.exists()
 
 
+@on_both_stores
 def test_a_job_that_segfaults_its_worker_fails_and_its_neighbours_are_done(site, add):
     site.worker(app=MILL)
     neighbours = add("awaited", {"seconds": 1.5}) + add("batched", 1.5) + add("slow", 1.5)
@@ -78,6 +80,7 @@ def test_a_job_that_segfaults_a_stage_fails_and_its_neighbours_are_done(site, ad
     assert {(job.state, job.attempt) for job in ends} == {("done", 1)}
 
 
+@on_both_stores
 def test_a_durable_pipeline_that_is_killed_finishes_every_job_and_none_too_soon(site, add):
     chance = random.Random(5)
     worker = site.worker(app=MILL)

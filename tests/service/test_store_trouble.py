@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tests.support import eventually
-from tests.support.site import request
+from tests.support.site import on_both_stores, request
 
 
 def assert_recovers(site, server, acknowledged, children):
@@ -79,6 +79,7 @@ def application(environ, start_response):
 
 
 @pytest.mark.parametrize("preload", [[], ["--preload"]], ids=["plain", "preload"])
+@on_both_stores
 def test_enqueueing_from_four_forked_gunicorn_workers(site, preload):
     (site.folder / "web.py").write_text(WEB)
     options = ["--workers=4", "--bind=127.0.0.1:0", "--max-requests=60", "--no-control-socket"]

@@ -10,8 +10,10 @@ import pytest
 
 from betimes import TooLate
 from tests.support import eventually
+from tests.support.site import on_both_stores
 
 
+@on_both_stores
 def test_controls_racing_the_due_instant_tell_the_truth(site):
     site.worker(), site.worker()
     chance = random.Random(2)
@@ -43,6 +45,7 @@ def test_controls_racing_the_due_instant_tell_the_truth(site):
     assert len({verdict for verdict, _ in verdicts}) == 3
 
 
+@on_both_stores
 def test_2000_keys_that_rearm_themselves_lose_no_beat(site):
     site.worker(), site.worker()
     keys = [f"mine:{number}" for number in range(2000)]
@@ -75,24 +78,26 @@ def pair(site):
     assert not any("WARNING" in worker.log for worker in workers)
 
 
+@on_both_stores
 def test_timers_follow_a_wall_clock_that_steps_forward(site, pair):
     passed, beyond = site.add("mark", delay=1800), site.add("mark", delay=7200)
-    site.shared.step(wall=3600)
+    site.step(wall=3600)
     stepped_at = site.shared.time()
     [event] = eventually(lambda: site.events(passed.id))
     assert event["at"] - stepped_at < 1
     assert site.jobs.get(beyond.id).state == "scheduled"
 
 
+@on_both_stores
 def test_timers_follow_a_wall_clock_that_steps_back(site, pair):
     # Close together, so that some are claimed and held in memory at the moment of the step.
     jobs = site.add_many([("mark", None, {"delay": 0.2 + n / 200}) for n in range(400)])
     eventually(lambda: len(site.events()) > 20)
-    site.shared.step(wall=-3600)
+    site.step(wall=-3600)
     site.jobs.wait(site.add("mark", delay=2.5).id, timeout=20)
     waiting = site.jobs.list(task="mark", state="scheduled")
     assert len(waiting) > 100 and site.jobs.count(task="mark", state="running") == 0
-    site.shared.step(wall=3600)
+    site.step(wall=3600)
     stepped_at = site.shared.time()
     eventually(lambda: site.jobs.count(task="mark", state="done") == len(jobs) + 1)
     assert max(event["at"] for event in site.events()) - stepped_at < 1
@@ -100,12 +105,13 @@ def test_timers_follow_a_wall_clock_that_steps_back(site, pair):
 
 
 @pytest.mark.parametrize("monotonic", [0, 3600], ids=["suspend", "paused machine"])
+@on_both_stores
 def test_timers_catch_up_after_an_hours_sleep(site, pair, monotonic):
     job = site.add("mark", delay=1800)
     with site.between_writes():
         for worker in pair:
             worker.freeze()
-    site.shared.step(wall=3600, monotonic=monotonic)
+    site.step(wall=3600, monotonic=monotonic)
     woke_at = site.shared.time()
     for worker in pair:
         worker.signal(signal.SIGCONT)
@@ -113,6 +119,7 @@ def test_timers_catch_up_after_an_hours_sleep(site, pair, monotonic):
     assert event["at"] - woke_at < 1
 
 
+@on_both_stores
 def test_a_restart_drains_100000_overdue_jobs_oldest_first_in_bounded_memory(site):
     server = site.serve()
     site.jobs.wait(site.add("single").id, timeout=20)
@@ -134,6 +141,7 @@ def test_a_restart_drains_100000_overdue_jobs_oldest_first_in_bounded_memory(sit
     assert [event["id"] for event in site.events()[1:]] == in_due_order
 
 
+@on_both_stores
 def test_a_busy_task_delays_no_other_and_its_waiting_jobs_can_be_cancelled(site):
     site.worker()
     # Quick jobs first, so that the worker expects more of them and claims too many.
@@ -154,6 +162,7 @@ def test_a_busy_task_delays_no_other_and_its_waiting_jobs_can_be_cancelled(site)
     assert len(site.events()) == 203
 
 
+@on_both_stores
 def test_a_hanging_webhook_host_delays_no_other(site, receiver):
     hanging, healthy = receiver(), receiver()
     hanging.awake.clear()

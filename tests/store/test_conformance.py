@@ -10,21 +10,32 @@ from msgspec.structs import replace
 from betimes import InvalidJob, KeyHeld, TooLate, WrongState
 from betimes.clock import HOUR, SECOND
 from betimes.store import Filter, NewJob, Outcome, Want, controls, open_store
+from tests.support import databases
 from tests.support.clocks import START
 
 NOW = START * SECOND
 FAR = 2**62
 
 
-@pytest.fixture(params=["sqlite"])
-def connect(tmp_path, time):
+@pytest.fixture(params=["sqlite", "postgresql"])
+def connect(request, tmp_path, time):
     """Call for a separate handle on the same store."""
+    location = "jobs.db" if request.param == "sqlite" else request.getfixturevalue("url")
     handles = []
 
     def connect():
-        handles.append(open_store("jobs.db", tmp_path, time.clock))
+        handles.append(open_store(location, tmp_path, time.clock))
         return handles[-1]
 
+    def follow():
+        databases.set_clock(location, time.micros)
+        for handle in handles:
+            handle.now()
+
+    if request.param == "postgresql":
+        connect().now()
+        follow()
+        time.followers.append(follow)
     yield connect
     for handle in handles:
         handle.close()

@@ -15,7 +15,8 @@ import pytest
 from betimes import App, KeyHeld, StoreBusy, StoreError
 from betimes.store import Outcome, Want
 from betimes.store.sqlite import database, schema
-from tests.support import eventually, need
+from tests.support import eventually
+from tests.support.daemons import find
 
 
 def noop_on(app):
@@ -61,7 +62,7 @@ def test_asking_whether_a_store_exists_changes_no_file(app, tmp_path):
     path = tmp_path / "betimes.db"
     sql(path, "CREATE TABLE orders (id)")
     before = path.read_bytes()
-    assert not app.client.store.exists() and path.read_bytes() == before
+    assert not app.client.store.version() and path.read_bytes() == before
 
 
 def test_no_job_is_accepted_into_a_store_that_has_been_removed(app, tmp_path):
@@ -124,7 +125,7 @@ def test_processes_that_start_together_make_one_store(tmp_path):
         (".", "cannot use the store"),
         (":memory:", "must be a file"),
         ("", "must be a file"),
-        ("postgresql://me:hunter2@db/game", "postgresql:// stores are not supported"),
+        ("mysql://me:hunter2@db/game", "mysql:// stores are not supported"),
     ],
 )
 def test_an_unusable_store_is_explained(tmp_path, monkeypatch, location, cause):
@@ -184,7 +185,7 @@ def test_an_enqueue_and_a_control_are_synced_before_they_return(tmp_path):
             os.write(1, b'MARK')
             act()
     """
-    command = [need("strace"), "-y", "-e", "trace=write,pwrite64,fsync,fdatasync"]
+    command = [find("strace", "strace"), "-y", "-e", "trace=write,pwrite64,fsync,fdatasync"]
     trace = subprocess.run(
         [*command, sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
     ).stderr
@@ -222,7 +223,7 @@ def test_the_work_of_each_operation_does_not_grow_with_the_store(still):
 
     def steps():
         counted = []
-        for slot in store._database._slots:
+        for slot in store.database._slots:
             if slot.db is not None:
                 slot.db.set_progress_handler(lambda: counted.append(1), 10)
         noop.using(key="hot", if_exists="replace", priority=0).enqueue()

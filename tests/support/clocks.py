@@ -10,11 +10,14 @@ class ManualClock:
     def __init__(self):
         self.micros = START * 1_000_000
         self.steady = 0.0
+        self.followers = []
         self.clock = Clock(lambda: self.micros * 1000, lambda: self.steady)
 
     def advance(self, seconds):
         self.micros += round(seconds * 1_000_000)
         self.steady += seconds
+        for follow in self.followers:
+            follow()
 
 
 class SharedClock:
@@ -32,6 +35,10 @@ class SharedClock:
     def step(self, wall=0, monotonic=0):
         self._offsets[0] += round(wall * 1e9)
         self._offsets[1] += round(monotonic * 1e9)
+
+    @property
+    def offset(self):
+        return self._offsets[0]
 
     def time(self):
         return self.clock.time_ns() / 1e9

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from betimes import App, Pipeline, Retry, current_job
 
-app = App("betimes.db")
+app = App(os.environ.get("MILL_DB"))
 
 
 def crash():

@@ -11,26 +11,32 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+import pytest
 
 from betimes import App
 from betimes.intake import JobRequest, operator_intake
-from tests.support import eventually
+from tests.support import databases, eventually
 from tests.support.clocks import SharedClock
 
 ROOT = Path(__file__).parents[2]
 VILLAGE = "tests.support.village:app"
 
+on_both_stores = pytest.mark.parametrize("site", ["sqlite", "postgresql"], indirect=True)
+
 
 class Site:
     """Runs `betimes` in one folder, on one store, and ends whatever it started."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, url=None):
         self.folder = folder
-        self.db = folder / "betimes.db"
+        self.url = url
+        self.db = url or folder / "betimes.db"
         self.shared = SharedClock(folder / "clock")
         self.app = App(self.db, clock=self.shared.clock)
         self.jobs = self.app.jobs
-        self.env = os.environ | {"PYTHONPATH": str(ROOT)}
+        self.env = os.environ | {"PYTHONPATH": str(ROOT), "TMPDIR": str(folder)}
+        if url is not None:
+            self.env["BETIMES_DB"] = url
         self._services = []
 
     def __enter__(self):
@@ -51,8 +57,8 @@ class Site:
         arguments = ["serve", *([app] if app else []), "-p", str(port), *options]
         return self.start(sys.executable, "-m", "betimes", *arguments, env=env).ready()
 
-    def worker(self, *options, app=VILLAGE):
-        return self.start(sys.executable, "-m", "betimes", "worker", app, *options).ready()
+    def worker(self, *options, app=VILLAGE, env=None):
+        return self.start(sys.executable, "-m", "betimes", "worker", app, *options, env=env).ready()
 
     def run(self, *arguments, env=None):
         return subprocess.run(
@@ -71,7 +77,7 @@ class Site:
         """Enqueue from this process, for tasks that a server or worker has announced."""
         intake, client = operator_intake(self.app), self.app.client
         jobs = [
-            intake.new_job(JobRequest(task, **options), client.now(), payload or {})
+            intake.new_job(JobRequest(task, **options), client.stamp(), payload or {})
             for task, payload, options in calls
         ]
         return [each.record.job(client.now()) for each in client.commits.add(jobs)]
@@ -88,9 +94,19 @@ class Site:
 
         eventually(is_quiet, timeout)
 
+    def step(self, wall=0, monotonic=0):
+        """Step the clocks of every process, and of the store."""
+        self.shared.step(wall, monotonic)
+        if self.url is not None:
+            real = "extract(epoch FROM clock_timestamp()) * 1000000"
+            databases.set_clock(self.url, f"{real} + {self.shared.offset // 1000}")
+
     @contextmanager
     def between_writes(self):
-        """Hold the engine's write lock, so that a process frozen now is not holding it."""
+        """Hold SQLite's write lock, so that a process frozen now is not holding it."""
+        if self.url is not None:
+            yield
+            return
         with open(f"{self.db}-lock") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield

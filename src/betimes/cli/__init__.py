@@ -7,7 +7,7 @@ import click
 from betimes.cli.jobs import jobs
 from betimes.cli.pagestats import pagestats
 from betimes.cli.run import serve, worker
-from betimes.cli.store import backup, secret
+from betimes.cli.store import backup, migrate, secret
 from betimes.errors import BetimesError
 from betimes.service.settings import StartError
 
@@ -22,7 +22,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[serve, worker, jobs, secret, backup, pagestats],
+    commands=[serve, worker, jobs, secret, backup, migrate, pagestats],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="betimes")

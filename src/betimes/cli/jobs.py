@@ -64,13 +64,13 @@ def add(
     if not app.tasks and fields["url"] is None:
         if pairs:
             raise click.UsageError("NAME=VALUE needs --app, to learn its type; or use --payload")
-        if not app.client.store.exists():
+        if not app.client.store.version():
             raise click.UsageError(f"there is no store at {app.client.store.location}; use --db")
     request = JobRequest(**fields)
     if payload is not None:
         request.payload = payloads.decode("--payload", payload, _RAW)
     text = text_payload(pair.partition("=")[::2] for pair in pairs) if pairs else None
-    job = operator_intake(app).new_job(request, app.client.now(), text)
+    job = operator_intake(app).new_job(request, app.client.stamp(), text)
     (accepted,) = app.client.commits.add([job])
     _print(accepted.record.job(app.client.now()), as_json)
 

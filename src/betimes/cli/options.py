@@ -65,9 +65,9 @@ def _flag_only(ctx: click.Context, _: click.Parameter, value: str | None) -> str
 def store_options(command: F) -> F:
     db = setting(
         "--db",
-        metavar="PATH",
+        metavar="PATH_OR_URL",
         callback=_flag_only,
-        help="The store. By default the app's, else ./betimes.db.",
+        help="A SQLite file or a postgresql:// URL. By default the app's, else ./betimes.db.",
     )
     env = setting(
         "-e",
@@ -94,7 +94,7 @@ def with_app(*, creates: bool = False) -> Callable[[Callable[..., None]], Callab
             with redirect_stdout(sys.stderr):
                 loaded: App = load_app(app, db)
             store = loaded.client.store
-            if not creates and not store.exists():
+            if not creates and not store.version():
                 raise StoreError(f"there is no store at {store.location}; name one with --db")
             command(loaded, **options)
 

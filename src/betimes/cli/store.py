@@ -1,4 +1,4 @@
-"""`betimes secret` and `betimes backup`."""
+"""`betimes secret`, `betimes backup` and `betimes migrate`."""
 
 from pathlib import Path
 
@@ -7,6 +7,9 @@ import click
 from betimes.app import App
 from betimes.cli.options import Seconds, with_app
 from betimes.clock import SECOND
+from betimes.errors import StoreError
+from betimes.store import Store
+from betimes.store.sqlite import SqliteStore
 from betimes.webhooks import signing
 
 
@@ -33,7 +36,47 @@ def secret(app: App, rotate: bool, overlap: float) -> None:
 @click.argument("destination", type=click.Path(path_type=Path))
 @with_app()
 def backup(app: App, destination: Path) -> None:
-    """Copy the store to a new file, while it is in use."""
+    """Copy a SQLite store to a new file, while it is in use."""
     store = app.client.store
+    if not isinstance(store, SqliteStore):
+        raise StoreError(f"{store.location} is not a file; use: pg_dump --schema betimes")
     store.backup(destination)
     click.echo(f"Copied {store.location} to {destination}")
+
+
+@click.command()
+@click.option(
+    "--from",
+    "source",
+    metavar="PATH",
+    help="Move this SQLite store into the empty PostgreSQL one that --db names.",
+)
+@with_app(creates=True)
+def migrate(app: App, source: str | None) -> None:
+    """Make the store or bring its schema up to date, or move another into it."""
+    store = app.client.store
+    if source is not None:
+        return _move(App(source).client.store, store)
+    before = store.version()
+    store.settings()
+    after = store.version()
+    if before == after:
+        click.echo(f"{store.location} is up to date, at schema version {after}")
+    elif before:
+        click.echo(f"Migrated {store.location} from schema version {before} to {after}")
+    else:
+        click.echo(f"Made {store.location}, at schema version {after}")
+
+
+def _move(source: Store, destination: Store) -> None:
+    if not isinstance(source, SqliteStore) or isinstance(destination, SqliteStore):
+        raise click.UsageError("--from takes a SQLite file, and needs --db postgresql://...")
+    # Here, because the driver is an extra.
+    from betimes.store.move import move
+    from betimes.store.postgres import PostgresStore
+
+    assert isinstance(destination, PostgresStore)
+    if (count := move(source, destination)) is None:
+        click.echo(f"{source.location} has been moved to {destination.location} already")
+    else:
+        click.echo(f"Moved {count:,} jobs from {source.location} to {destination.location}")

@@ -15,10 +15,12 @@ from betimes.client import Client
 from betimes.errors import InvalidJob, TooLarge
 from betimes.intake import Intake, JobRequest
 from betimes.job import for_json
+from betimes.server.idempotency import Name
 from betimes.server.problems import Refusal
 from betimes.server.query import only, parse_query
 from betimes.server.replies import Reply
-from betimes.store import Accepted, NewJob
+from betimes.store import Accepted, Named, NewJob, queues
+from betimes.store.admission import Request
 from betimes.store.ferry import Ferry
 
 MAX_JOBS = 100_000
@@ -31,53 +33,67 @@ _LONG_FIELDS = frozenset({"task", "url", "payload", "if_exists", "priority", "at
 
 _Read = Callable[[bytes, int], list[NewJob]]
 _Render = Callable[[list[Accepted], int], Reply]
-_Call = tuple[_Read, _Render, bytes, int]
+_Call = tuple[_Read, _Render, bytes, int, Name | None]
 
 
 class Acceptor:
     def __init__(self, client: Client, intake: Intake) -> None:
-        self._commits = client.commits
-        self._now = client.store.clock.now
+        self._client = client
         self._intake = intake
         self._ferry: Ferry[_Call, Reply] = Ferry(self._accept)
 
     def short_form(
-        self, query: bytes, body: bytes, headers: dict[bytes, bytes]
+        self, query: bytes, body: bytes, headers: dict[bytes, bytes], name: Name | None
     ) -> Awaitable[Reply]:
         if b"prefetch" in headers.get(b"sec-purpose", b""):
             raise Refusal(403, "forbidden", "a browser's prefetch must not add a job")
         if body:
             _check_form(body, headers)
             query += b"&" + body
-        return self._submit(self._read_short, _render_short, query)
+        return self._submit(self._read_short, _render_short, query, name)
 
-    def json(self, body: bytes) -> Awaitable[Reply]:
+    def json(self, body: bytes, name: Name | None) -> Awaitable[Reply]:
         body = body.removeprefix(codecs.BOM_UTF8)
         if body.lstrip().startswith(b"["):
-            return self._submit(self._read_array, _render_array, body)
-        return self._submit(self._read_one, _render_one, body)
+            return self._submit(self._read_array, _render_array, body, name)
+        return self._submit(self._read_one, _render_one, body, name)
 
-    def _submit(self, read: _Read, render: _Render, data: bytes) -> Awaitable[Reply]:
+    def _submit(
+        self, read: _Read, render: _Render, data: bytes, name: Name | None
+    ) -> Awaitable[Reply]:
+        call = (read, render, data, self._client.stamp(), name)
         if len(data) <= _BATCHED_BYTES:
-            return self._ferry.carry((read, render, data, self._now()))
-        now = self._now()
-        return asyncio.to_thread(lambda: render(self._commits.add(read(data, now)), self._now()))
+            return self._ferry.carry(call)
+        return asyncio.to_thread(self._accept_alone, call)
+
+    def _accept_alone(self, call: _Call) -> Reply:
+        [reply] = self._accept([call])
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
 
     def _accept(self, calls: list[_Call]) -> list[Reply | Exception]:
-        requests: list[list[NewJob] | Exception] = []
-        for read, _, data, arrived_at in calls:
+        requests: list[Request | Exception] = []
+        for read, render, data, arrived_at, name in calls:
             try:
-                requests.append(read(data, arrived_at))
+                jobs = read(data, arrived_at)
+                requests.append(jobs if name is None else Named(jobs, name.once(render)))
             except Exception as error:
                 requests.append(error)
-        valid = [request for request in requests if isinstance(request, list)]
-        stored = iter(self._commits.add_each(valid) if valid else ())
-        answers = [next(stored) if isinstance(each, list) else each for each in requests]
-        now = self._now()
-        return [
-            render(answer, now) if isinstance(answer, list) else answer
-            for (_, render, _, _), answer in zip(calls, answers, strict=True)
-        ]
+        valid = [request for request in requests if not isinstance(request, Exception)]
+        stored = iter(self._client.commits.add_each(valid) if valid else ())
+        now = self._client.now()
+        replies: list[Reply | Exception] = []
+        for (_, render, _, _, name), request in zip(calls, requests, strict=True):
+            answer = request if isinstance(request, Exception) else next(stored)
+            if isinstance(answer, list):
+                replies.append(render(answer, now))
+            elif isinstance(answer, Exception):
+                replies.append(answer)
+            else:
+                assert name is not None
+                replies.append(name.answer(answer))
+        return replies
 
     def _read_short(self, query: bytes, now: int) -> list[NewJob]:
         values = parse_query(query)
@@ -106,7 +122,13 @@ class Acceptor:
                         f"{name} could mean the job's or the argument of {request.task}; "
                         "send JSON to POST /v1/jobs instead"
                     )
-        return [self._intake.new_job(request, now, values)]
+        job = self._intake.new_job(request, now, values)
+        if arguments is None and values and job.queue.startswith(queues.TASK):
+            raise InvalidJob(
+                f"this node lacks the code of task {job.task}, so it cannot give the parameters "
+                "their types; send JSON to POST /v1/jobs instead"
+            )
+        return [job]
 
     def _read_one(self, body: bytes, now: int) -> list[NewJob]:
         return [self._intake.new_job(payloads.decode("the body", body, _ONE), now)]

@@ -1,5 +1,6 @@
 """The front door: access rules, then the hot routes, then the router."""
 
+import asyncio
 import logging
 
 from starlette.requests import ClientDisconnect
@@ -7,10 +8,11 @@ from starlette.routing import Match
 from starlette.types import Receive, Scope, Send
 
 from betimes.app import App
-from betimes.errors import BetimesError
+from betimes.errors import BetimesError, InvalidJob
 from betimes.intake import Intake
 from betimes.server import access, openapi
 from betimes.server.accept import Acceptor
+from betimes.server.idempotency import name_of
 from betimes.server.problems import Refusal, problem
 from betimes.server.replies import read_body
 from betimes.server.routes import job_routes
@@ -21,6 +23,7 @@ log = logging.getLogger("betimes")
 class Server:
     def __init__(self, app: App, intake: Intake, token: str | None) -> None:
         self._token = token.encode() if token else None
+        self._store = app.client.store
         self._acceptor = Acceptor(app.client, intake)
         self._routes = job_routes(app, openapi.describe())
 
@@ -43,15 +46,25 @@ class Server:
             access.check_local(scope["client"][0], headers)
         elif path != "/healthz":
             access.check_token(self._token, headers)
-        if path == "/" and method in ("GET", "POST"):
-            body = await read_body(headers, receive) if method == "POST" else b""
-            reply = await self._acceptor.short_form(scope["query_string"], body, headers)
-        elif path == "/v1/jobs" and method == "POST":
-            if scope["query_string"]:
-                raise Refusal(400, "invalid", "a job's fields go in the body, not in the query")
-            reply = await self._acceptor.json(await read_body(headers, receive))
-        else:
+        if method not in ("POST", "DELETE") and path != "/":
             return await self._route(scope, receive, send)
+        body = await read_body(headers, receive) if method == "POST" else b""
+        name = name_of(scope, headers, body)
+        try:
+            if path == "/" and method in ("GET", "POST"):
+                reply = await self._acceptor.short_form(scope["query_string"], body, headers, name)
+            elif path == "/v1/jobs" and method == "POST":
+                if scope["query_string"]:
+                    raise Refusal(400, "invalid", "a job's fields go in the body, not in the query")
+                reply = await self._acceptor.json(body, name)
+            else:
+                state = {"body": body, "name": name}
+                return await self._route({**scope, "state": state}, receive, send)
+        except InvalidJob:
+            # Another node, or this one before a deploy, may have found the request valid.
+            if not name or not (receipt := await asyncio.to_thread(self._store.receipt, name.key)):
+                raise
+            reply = name.answer(receipt)
         await reply(scope, receive, send)
 
     async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:

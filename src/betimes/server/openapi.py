@@ -9,6 +9,7 @@ from betimes.intake import JobRequest
 from betimes.job import Job
 from betimes.jobs import MAX_PAGE
 from betimes.options import MAX_ATTEMPTS
+from betimes.server.idempotency import MAX_KEY
 from betimes.server.routes import CONTROLS, ControlRequest, ListRequest, RescheduleRequest
 
 Json = dict[str, Any]
@@ -29,6 +30,12 @@ _FIELDS: dict[str, Json] = {
     "priority": {"minimum": 0, "maximum": 9},
     "attempts": {"minimum": 1, "maximum": MAX_ATTEMPTS},
     "limit": {"minimum": 1, "maximum": MAX_PAGE},
+}
+_IDEMPOTENCY_KEY: Json = {
+    "name": "Idempotency-Key",
+    "in": "header",
+    "description": "A repeat of the request within 24 h changes nothing and gets the first answer.",
+    "schema": {"type": "string", "pattern": "^[ -~]+$", "maxLength": MAX_KEY},
 }
 
 
@@ -100,6 +107,10 @@ def describe() -> Json:
         paths[f"/v1/jobs/{name}"] = {
             "post": _operation(f"{name}Job", _SUMMARIES[name], job, body=body)
         }
+    for path, operations in paths.items():
+        for method, operation in operations.items():
+            if method != "get" or path == "/":
+                operation["parameters"] = [*operation["parameters"], _IDEMPOTENCY_KEY]
     return {
         "openapi": "3.1.0",
         "info": {"title": "Betimes", "version": version("betimes")},

@@ -54,4 +54,4 @@ def problem(error: BetimesError | Refusal) -> Reply:
         "code": code,
         "detail": str(error).encode(errors="backslashreplace").decode(),
     }
-    return Reply(document | extra, status, b"application/problem+json", **headers)
+    return Reply(document | extra, status, **headers)

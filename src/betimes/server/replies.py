@@ -12,28 +12,21 @@ _ALWAYS = [(b"cache-control", b"no-store"), (b"x-content-type-options", b"nosnif
 
 
 class Reply:
-    """A JSON response, and an ASGI application that sends it."""
+    """A JSON response, and an ASGI application that sends it. An error's is a problem document."""
 
-    __slots__ = ("_body", "_headers", "_status")
+    __slots__ = ("_headers", "json", "status")
 
-    def __init__(
-        self,
-        content: object,
-        status: int = 200,
-        media_type: bytes = b"application/json",
-        **headers: str,
-    ) -> None:
-        self._status = status
-        self._body = msgspec.json.encode(content) + b"\n"
+    def __init__(self, content: object, status: int = 200, **headers: str) -> None:
+        self.status = status
+        self.json = msgspec.json.encode(content)
+        media_type = b"application/json" if status < 400 else b"application/problem+json"
         self._headers = [(b"content-type", media_type), *_ALWAYS]
         for name, value in headers.items():
             self._headers.append((name.replace("_", "-").encode(), value.encode()))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await send(
-            {"type": "http.response.start", "status": self._status, "headers": self._headers}
-        )
-        await send({"type": "http.response.body", "body": self._body})
+        await send({"type": "http.response.start", "status": self.status, "headers": self._headers})
+        await send({"type": "http.response.body", "body": self.json + b"\n"})
 
 
 async def read_body(headers: dict[bytes, bytes], receive: Receive) -> bytes:

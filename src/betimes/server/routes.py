@@ -9,11 +9,14 @@ from starlette.routing import Route
 
 from betimes import payloads
 from betimes.app import App
-from betimes.errors import InvalidJob, JobNotFound, shown
+from betimes.errors import InvalidJob, JobNotFound, StoreError, shown
 from betimes.job import Ref, State, for_json
-from betimes.jobs import check_filter, read_page
+from betimes.jobs import check_filter, check_ref, not_found, read_page, rescheduling
+from betimes.server.idempotency import Name
+from betimes.server.problems import problem
 from betimes.server.query import only, parse_query
-from betimes.server.replies import Reply, read_body
+from betimes.server.replies import Reply
+from betimes.store import Control, Record, controls
 from betimes.times import parse_duration, parse_instant
 
 CONTROLS = ("cancel", "pause", "resume", "retry", "reschedule")
@@ -51,8 +54,14 @@ _RESCHEDULE = msgspec.json.Decoder(RescheduleRequest)
 
 
 def job_routes(app: App, description: dict[str, Any]) -> list[Route]:
+    store = app.client.store
+
     async def health(request: Request) -> Reply:
-        settings = await asyncio.to_thread(app.client.store.settings)
+        try:
+            settings = await asyncio.to_thread(store.settings)
+        except StoreError:
+            # This path needs no token, so it does not say where the store is.
+            raise StoreError("the store is unavailable; other paths say why") from None
         return Reply({"status": "ok", "store": settings["store_id"]})
 
     async def openapi(request: Request) -> Reply:
@@ -75,27 +84,35 @@ def job_routes(app: App, description: dict[str, Any]) -> list[Route]:
 
         return await asyncio.to_thread(page)
 
+    def change(request: Request, ref: Ref, control: Control) -> Reply:
+        def render(record: Record | None, now: int) -> Reply:
+            return problem(not_found(ref)) if record is None else Reply(for_json(record.job(now)))
+
+        name: Name | None = request.state.name
+        if name is None:
+            return render(store.change(check_ref(ref), control), app.client.now())
+        return name.answer(store.change_once(check_ref(ref), control, name.once(render)))
+
     async def one(request: Request) -> Reply:
         text = request.path_params["id"]
         if not (text.isascii() and text.isdigit() and len(text) < 20):
             raise JobNotFound(f"no job has the id {shown(text)}; find keys at /v1/jobs?key=")
-        act = app.ajobs.delete if request.method == "DELETE" else app.ajobs.get
-        return Reply(for_json(await act(int(text))))
+        if request.method == "DELETE":
+            return await asyncio.to_thread(change, request, int(text), controls.delete)
+        return Reply(for_json(await app.ajobs.get(int(text))))
+
+    def apply(request: Request) -> Reply:
+        verb, body = request.scope["path"].rpartition("/")[2], request.state.body
+        if verb != "reschedule":
+            ref = payloads.decode("the body", body, _CONTROL).ref()
+            return change(request, ref, getattr(controls, verb))
+        asked = payloads.decode("the body", body, _RESCHEDULE)
+        ref = asked.ref()
+        delay, shift = parse_duration("delay", asked.delay), parse_duration("shift", asked.shift)
+        return change(request, ref, rescheduling(store, delay, parse_instant(asked.at), shift))
 
     async def control(request: Request) -> Reply:
-        body = await read_body(dict(request.scope["headers"]), request.receive)
-        name = request.scope["path"].rpartition("/")[2]
-        if name == "reschedule":
-            asked = payloads.decode("the body", body, _RESCHEDULE)
-            job = await app.ajobs.reschedule(
-                asked.ref(),
-                delay=parse_duration("delay", asked.delay),
-                at=parse_instant(asked.at),
-                shift=parse_duration("shift", asked.shift),
-            )
-        else:
-            job = await getattr(app.ajobs, name)(payloads.decode("the body", body, _CONTROL).ref())
-        return Reply(for_json(job))
+        return await asyncio.to_thread(apply, request)
 
     return [
         Route("/healthz", health),

@@ -18,7 +18,8 @@ import msgspec
 
 from betimes.app import App
 from betimes.errors import StoreError
-from betimes.intake import announce_tasks, http_intake
+from betimes.intake import http_intake
+from betimes.offers import Offer, announce
 from betimes.service.loader import load_app
 from betimes.service.settings import Report, Settings, StartError, start_logging
 from betimes.webhooks.addresses import publish_rules
@@ -49,7 +50,9 @@ def main(role: str, lifeline: socket.socket) -> int:
         # Both children do this, so that neither can start on an earlier server's list.
         if "http" in settings.roles:
             publish_rules(store, settings.allow_hosts)
-        announce_tasks(store, {name: task.target for name, task in app.tasks.items()})
+        announce(
+            store, {n: Offer(task.target, task.settings.http) for n, task in app.tasks.items()}
+        )
 
         def ready() -> None:
             # What start-up made is here to stay, and a collection that walks it makes timers late.

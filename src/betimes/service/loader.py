@@ -18,7 +18,7 @@ def load_app(target: str | None, db: str | None) -> App:
     sys.path.insert(0, os.getcwd())
     if db is not None:
         # Before the import, which may enqueue; and for the processes that handlers start.
-        db = os.environ["BETIMES_DB"] = App(db).client.store.location
+        db = os.environ["BETIMES_DB"] = App(db).client.store.address
     try:
         namespace = vars(importlib.import_module(module))
     except (Exception, SystemExit) as error:
@@ -33,7 +33,7 @@ def load_app(target: str | None, db: str | None) -> App:
             _ = task.arguments
         except (NameError, TypeError) as error:
             raise StartError(f"cannot read the annotations of task {task.name}: {error}") from None
-    if db is not None and app.client.store.location != db:
+    if db is not None and app.client.store.address != db:
         if app.client.store.has_connected:
             raise StartError(
                 f"{module} used its own store, {app.client.store.location}, while it was imported, "

@@ -1,13 +1,16 @@
 """Where jobs are kept: one narrow protocol, and the rules that every store shares."""
 
 import os
+import re
 from pathlib import Path
 
 from betimes.clock import Clock
 from betimes.errors import StoreError
+from betimes.store.admission import Named
 from betimes.store.controls import Control
 from betimes.store.group import GroupCommit
 from betimes.store.protocol import Store
+from betimes.store.receipts import Once, Receipt
 from betimes.store.records import (
     Accepted,
     Claim,
@@ -26,9 +29,12 @@ __all__ = [
     "Control",
     "Filter",
     "GroupCommit",
+    "Named",
     "NewJob",
+    "Once",
     "Outcome",
     "Peer",
+    "Receipt",
     "Record",
     "Store",
     "Want",
@@ -38,10 +44,24 @@ __all__ = [
 
 def open_store(location: str, folder: Path, clock: Clock) -> Store:
     """The store at a location, relative to `folder`. It connects when it is first used."""
-    scheme, is_url, _ = location.partition("://")
-    if is_url:
-        # The rest of a URL may hold a password, so it stays out of the message.
-        raise StoreError(f"{scheme}:// stores are not supported; give the path of a SQLite file")
+    # Whatever is meant as a database's address may hold a password, so it stays out of messages.
+    if re.match(r"\s*(postgres(ql)?(\+\w+)?:|(host|dbname|user|password)\s*=)", location, re.I):
+        return _open_postgres(location.strip(), clock)
+    if found := re.match(r"([^@]*?)://", location):
+        raise StoreError(
+            f"{found[1]}:// stores are not supported; give the path of a SQLite file, "
+            "or a postgresql:// URL"
+        )
     if location in ("", ":memory:"):
         raise StoreError(f"the store must be a file that workers can share, not {location!r}")
     return SqliteStore(folder / os.path.expanduser(location), clock)
+
+
+def _open_postgres(url: str, clock: Clock) -> Store:
+    try:
+        from betimes.store.postgres import PostgresStore
+    except ImportError as error:
+        raise StoreError(
+            f"PostgreSQL needs a driver ({error}); run: pip install 'betimes[postgres]'"
+        ) from None
+    return PostgresStore(url, clock)

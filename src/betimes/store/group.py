@@ -6,20 +6,19 @@ import threading
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from betimes.errors import StoreError
+from betimes.store.admission import Answer, Request
 from betimes.store.ferry import Ferry
 from betimes.store.protocol import Store
 from betimes.store.records import Accepted, NewJob
-
-Request = Sequence[NewJob]
-Answer = list[Accepted] | Exception
 
 
 @dataclass(slots=True)
 class _Ticket:
     requests: Sequence[Request]
-    answers: Sequence[Answer] | None = None
+    answers: Sequence[Answer | Exception] | None = None
 
 
 class GroupCommit:
@@ -34,18 +33,18 @@ class GroupCommit:
         self._turn = threading.Condition(threading.Lock())
         self._tickets: list[_Ticket] = []
         self._committing = False
-        self._ferry: Ferry[Request, list[Accepted]] = Ferry(self.add_each)
+        self._ferry: Ferry[Request, Answer] = Ferry(self.add_each)
 
-    def add(self, request: Request) -> list[Accepted]:
-        (answer,) = self.add_each([request])
+    def add(self, jobs: Sequence[NewJob]) -> list[Accepted]:
+        (answer,) = self.add_each([jobs])
         if isinstance(answer, Exception):
             raise answer
-        return answer
+        return cast("list[Accepted]", answer)
 
-    async def aadd(self, request: Request) -> list[Accepted]:
-        return await self._ferry.carry(request)
+    async def aadd(self, jobs: Sequence[NewJob]) -> list[Accepted]:
+        return cast("list[Accepted]", await self._ferry.carry(jobs))
 
-    def add_each(self, requests: Sequence[Request]) -> Sequence[Answer]:
+    def add_each(self, requests: Sequence[Request]) -> Sequence[Answer | Exception]:
         """Store each request whole, or give its error in its place."""
         ticket = _Ticket(requests)
         with self._turn:
@@ -57,7 +56,7 @@ class GroupCommit:
             group, self._tickets = self._tickets, []
             self._committing = True
         everything = [request for member in group for request in member.requests]
-        answers: Sequence[Answer] = ()
+        answers: Sequence[Answer | Exception] = ()
         try:
             answers = self.store.add(everything)
         except Exception as error:

@@ -1,14 +1,14 @@
 """What a store must do. `tests/store/test_conformance.py` holds every store to it."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Protocol
 
 from betimes.clock import Clock
-from betimes.errors import BetimesError
 from betimes.job import Ref
+from betimes.store.admission import Answer, Request
 from betimes.store.controls import Control
-from betimes.store.records import Accepted, Claim, Filter, NewJob, Outcome, Peer, Record, Want
+from betimes.store.receipts import Once, Receipt
+from betimes.store.records import Claim, Filter, Outcome, Peer, Record, Want
 
 
 class Store(Protocol):
@@ -19,6 +19,9 @@ class Store(Protocol):
     """
 
     clock: Clock
+    """The store's time as of the last operation, run on. It never waits, and is never ahead."""
+    address: str
+    """What opens the same store from any folder. It may hold a password."""
     location: str
     """Where the store is, in a form that is safe to show."""
 
@@ -28,7 +31,10 @@ class Store(Protocol):
 
     # For callers
 
-    def add(self, requests: Sequence[Sequence[NewJob]]) -> list[list[Accepted] | BetimesError]:
+    def now(self) -> int:
+        """The store's time, read afresh."""
+
+    def add(self, requests: Sequence[Request]) -> list[Answer]:
         """Store each request whole, or give its refusal in its place. *Synced.*"""
 
     def get(self, ref: Ref) -> Record | None: ...
@@ -44,6 +50,11 @@ class Store(Protocol):
     def change(self, ref: Ref, control: Control) -> Record | None:
         """Apply a control, and return the job as changed, or as it was if deleted. *Synced.*"""
 
+    def change_once(self, ref: Ref, control: Control, once: Once[Record | None]) -> Receipt:
+        """As `change`, unless the request has a receipt already. *Synced.*"""
+
+    def receipt(self, key: str) -> Receipt | None: ...
+
     # For workers
 
     def heads(self, until: int) -> dict[str, int]:
@@ -52,7 +63,8 @@ class Store(Protocol):
     def claim(self, worker: int, wants: Sequence[Want], until: int) -> list[list[Claim]]:
         """For each want, take due jobs by priority, time and id, and then those due by `until`.
 
-        A worker that is not registered gets nothing.
+        A worker that is not registered gets nothing. If this raises, whatever it may have taken
+        is put back by the worker's next `beat`.
         """
 
     def settle(self, outcomes: Sequence[Outcome]) -> int:
@@ -81,21 +93,21 @@ class Store(Protocol):
         """Remove a worker that joined through this object. Put back and count its jobs."""
 
     def prune(self, limit: int) -> int:
-        """Delete up to `limit` done and cancelled jobs that are past their `retain`."""
+        """Delete up to `limit` done and cancelled jobs past their `retain`, and as many receipts.
+
+        Returns the larger of the two counts.
+        """
 
     # For operators
 
-    def exists(self) -> bool:
-        """Whether the store has been made. Every other operation makes it if need be."""
+    def version(self) -> int:
+        """The schema's version, or 0 if there is none. Every other operation migrates first."""
 
     def settings(self) -> dict[str, str]:
         """The store's named values. `store_id` is always among them."""
 
     def update_setting(self, name: str, update: Callable[[str | None], str]) -> str:
         """Replace a value by a function of it, and return the new one. *Synced.*"""
-
-    def backup(self, destination: Path) -> None:
-        """Write a consistent copy to a new file while others go on using the store. *Synced.*"""
 
     def close(self) -> None:
         """Close the connections. They open again on the next operation."""

@@ -9,6 +9,12 @@ from betimes.clock import SECOND
 from betimes.job import IfExists, Job, State
 from betimes.times import to_datetime
 
+PAGE_BYTES = CLAIM_BYTES = 8 << 20
+"""A page of jobs, or one queue's claims, is cut short once it holds this much."""
+
+WAKE_WITHIN = SECOND // 2
+"""Workers poll twice in this span, so a job that is further off needs no wake-up."""
+
 _CREDENTIALS = re.compile(r"(?<=://)[^/?#]*@")
 _decode = msgspec.json.Decoder().decode
 
@@ -70,7 +76,7 @@ class Record(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 
 class NewJob(msgspec.Struct, frozen=True, gc=False):
-    """A checked job that has no id yet."""
+    """A checked job that has no id yet. `created_at` is by the clock of the caller's machine."""
 
     queue: str
     task: str
@@ -83,8 +89,11 @@ class NewJob(msgspec.Struct, frozen=True, gc=False):
     retain: int
     created_at: int
     payload: str
+    is_delay: bool = False
+    """Whether `due_at` was counted from `created_at`, and so is by that clock too."""
 
-    def record(self, id: int) -> Record:
+    def record(self, id: int, skew: int = 0) -> Record:
+        due_at = self.due_at + skew if self.is_delay else self.due_at
         return Record(
             id,
             self.queue,
@@ -94,11 +103,11 @@ class NewJob(msgspec.Struct, frozen=True, gc=False):
             self.key is not None,
             self.priority,
             "scheduled",
-            self.due_at,
-            self.due_at,
+            due_at,
+            due_at,
             self.attempts,
             self.retain,
-            self.created_at,
+            self.created_at + skew,
             self.payload,
         )
 

@@ -16,7 +16,7 @@ MAX_URL = 4096
 Address = IPv4Address | IPv6Address
 
 _SETTING = "allow_hosts"
-_HOST_NAME = re.compile(r"[a-z0-9_]([a-z0-9_-]{0,62})(\.[a-z0-9_]([a-z0-9_-]{0,62}))*\.?")
+_HOST_NAME = re.compile(r"(?!.{255})[a-z0-9_]([a-z0-9_-]{0,62})(\.[a-z0-9_]([a-z0-9_-]{0,62}))*\.?")
 _NAT64 = IPv6Network("64:ff9b::/96")
 _GLOBAL_UNICAST = IPv6Network("2000::/3")
 # Ranges that some supported Python versions call global.

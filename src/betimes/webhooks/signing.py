@@ -31,7 +31,7 @@ def stored_secrets(store: Store) -> list[Secret]:
 
 def rotate(store: Store, overlap: int) -> Secret:
     """Make a new secret. Older ones go on signing beside it, for at most `overlap`."""
-    now = store.clock.now()
+    now = store.now()
 
     def update(old: str | None) -> str:
         retiring = [

@@ -9,6 +9,7 @@ import msgspec
 
 from betimes.calls import stored
 from betimes.clock import Clock
+from betimes.errors import StoreBusy
 from betimes.pipeline.signals import WorkerLost
 from betimes.pipeline.tickets import Failure
 from betimes.retries import DEFAULT_BACKOFF, Backoff, Fail, Retry
@@ -90,7 +91,9 @@ class Umpire:
     def _failed(self, attempt: Attempt, failure: Failure, now: int) -> Outcome:
         claim, error = attempt.claim, failure.error
         text = describe(error, f"stage {failure.stage}: " if self._names_stages else "")
-        if isinstance(error, Fail | WorkerLost) or claim.attempt >= claim.attempts:
+        # An outage of the store is no fault of the job's, so it never has the last word.
+        is_last = claim.attempt >= claim.attempts and not isinstance(error, StoreBusy)
+        if is_last or isinstance(error, Fail | WorkerLost):
             return Outcome(claim, "failed", attempt.started_at, now, error=text)
         retry_at = now + self._wait(claim, error)
         return Outcome(claim, "retry", attempt.started_at, now, error=text, retry_at=retry_at)

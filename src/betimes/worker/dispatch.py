@@ -22,6 +22,9 @@ POLL = 250 * MILLISECOND
 GATHER = 5 * MILLISECOND
 """How long an outcome may wait for others to share its transaction."""
 
+CONTENDED = 2 * MILLISECOND
+"""The rest after a claim that got nothing, because others had the jobs locked."""
+
 QUEUES_PER_CLAIM = 50
 CLEAN_UP = 1.0
 
@@ -109,7 +112,7 @@ class Dispatcher:
         self._unsettled = []
         self._journal.record(outcomes)
         if stale:
-            log.warning("%d outcomes were discarded: their jobs had gone to other workers", stale)
+            log.warning("%d outcomes were discarded: their claims no longer stood", stale)
 
     def _claim(self) -> int:
         """Claim one round of jobs, and return the microseconds until the next round."""
@@ -138,16 +141,16 @@ class Dispatcher:
                     pause = min(pause, head - now)
         if not wants:
             return pause
-        self._feed(worker, wants, now + WINDOW)
-        return 0
+        return 0 if self._feed(worker, wants, now + WINDOW) else min(pause, CONTENDED)
 
-    def _feed(self, worker: int, wants: list[Want], until: int) -> None:
+    def _feed(self, worker: int, wants: list[Want], until: int) -> bool:
         if any(want.queue.startswith((queues.URL, queues.FORWARD)) for want in wants):
             self._handlers.refresh()
         # One round stays short however many queues have a backlog, or timers would wait on it.
         share = MOST_CLAIMS // len(wants)
         wants = [Want(want.queue, min(want.limit, share), want.ahead) for want in wants]
-        for want, claims in zip(wants, self._store.claim(worker, wants, until), strict=True):
+        taken = self._store.claim(worker, wants, until)
+        for want, claims in zip(wants, taken, strict=True):
             feeder = self._feeders.open[want.queue]
             feeder.took(claims)
             now = self._store.clock.now()
@@ -155,3 +158,4 @@ class Dispatcher:
                 self._timers.hold(ahead, feeder)
                 claims = [claim for claim in claims if claim.run_at <= now]
             feeder.put(claims)
+        return any(taken)

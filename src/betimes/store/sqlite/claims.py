@@ -6,12 +6,11 @@ from sqlite3 import Connection
 import msgspec
 
 from betimes.store import queues
-from betimes.store.records import Claim, Outcome, Want
+from betimes.store.records import CLAIM_BYTES, Claim, Outcome, Want
 from betimes.store.sqlite import heads
 from betimes.store.sqlite.batches import execute_rows
 
 SMALL_PAYLOAD = 4096
-LARGE_PAYLOAD_BYTES = 8 << 20
 
 _CLAIMS = msgspec.json.Decoder(list[Claim])
 
@@ -114,7 +113,7 @@ def _load_large_payloads(db: Connection, claims: list[Claim]) -> None:
     size = 0
     for position, claim in enumerate(claims):
         if not claim.payload:
-            if size >= LARGE_PAYLOAD_BYTES:
+            if size >= CLAIM_BYTES:
                 del claims[position:]
                 return
             [(claim.payload,)] = db.execute(

@@ -97,12 +97,12 @@ class Database:
         with self._reader() as db:
             yield db
 
-    def holds_store(self) -> bool:
-        """Whether the file has Betimes's tables. Unlike `read`, this never makes them."""
+    def version(self) -> int:
+        """The schema's version, or 0 if there is none. Unlike `read`, this never migrates."""
         if not self._has_file():
-            return False
+            return 0
         with self._reader() as db:
-            return schema.version(db, self.path) > 0
+            return schema.version(db, self.path)
 
     def close(self) -> None:
         self._shut()

@@ -7,10 +7,8 @@ from sqlite3 import Connection
 import msgspec
 
 from betimes.job import Ref
-from betimes.store.records import Filter, Record
+from betimes.store.records import PAGE_BYTES, Filter, Record
 from betimes.store.sqlite.batches import execute_rows
-
-PAGE_BYTES = 8 << 20
 
 _COLUMNS = ", ".join(f"job.{name}" for name in Record.__struct_fields__)
 _AS_JSON = f"json_array({_COLUMNS})"

@@ -1,32 +1,75 @@
-"""What a group of enqueues does to the keys that it names."""
+"""What a group of enqueues does, given the keys and the receipts that it names."""
 
 from collections.abc import Sequence
 
+import msgspec
+
 from betimes.errors import BetimesError, InvalidJob, KeyHeld, TooLarge
 from betimes.store import controls
+from betimes.store.receipts import Once, Receipt
 from betimes.store.records import Accepted, NewJob, Record
 
 MAX_KEPT_BYTES = 64 << 20
 """A short request can name large jobs, and its answer repeats them all."""
 
 
+class Named(msgspec.Struct, frozen=True):
+    """Jobs to add only if the request has no receipt yet. Its answer is always a receipt."""
+
+    jobs: Sequence[NewJob]
+    once: Once[list[Accepted]]
+
+
+Request = Sequence[NewJob] | Named
+Answer = list[Accepted] | BetimesError | Receipt
+
+
+def jobs_of(requests: Sequence[Request]) -> list[NewJob]:
+    return [job for each in requests for job in (each.jobs if isinstance(each, Named) else each)]
+
+
+def names_of(requests: Sequence[Request]) -> list[str]:
+    return list({each.once.key for each in requests if isinstance(each, Named)})
+
+
 class Admission:
     """Works out, in memory, the rows that a group of requests adds and cancels.
 
-    `known` maps each key in the group to the job that it refers to. The store must keep those
-    keys from changing until it has written `added` and then `replaced`.
+    `known` maps each key in the group to the job that it refers to, and `receipts` each name that
+    has one. The store must keep both from changing until it has written `added`, `replaced` and
+    `issued`, in that order. `ids` has one for each job, in rising order. `skew` is how far the
+    store's clock is ahead of the callers'.
     """
 
-    def __init__(self, known: dict[str, Record], first_id: int, now: int) -> None:
+    def __init__(
+        self,
+        known: dict[str, Record],
+        receipts: dict[str, Receipt],
+        ids: Sequence[int],
+        now: int,
+        skew: int = 0,
+    ) -> None:
         self.added: list[Record] = []
         self.replaced: list[Record] = []
+        self.issued: list[Receipt] = []
         self._known = known
-        self._first_id = first_id
+        self._receipts = receipts
+        self._ids = ids
         self._now = now
+        self._skew = skew
 
-    def admit(self, request: Sequence[NewJob]) -> list[Accepted] | BetimesError:
+    def admit(self, request: Request) -> Answer:
         """Take all of a request or none of it. A refusal leaves the other requests as they are."""
-        first_id = next_id = self._first_id + len(self.added)
+        if not isinstance(request, Named):
+            return self._admit(request)
+        once = request.once
+        if once.key not in self._receipts:
+            self.issued.append(once.receipt(self._admit(request.jobs), self._now))
+            self._receipts[once.key] = self.issued[-1]
+        return self._receipts[once.key]
+
+    def _admit(self, request: Sequence[NewJob]) -> list[Accepted] | BetimesError:
+        used = len(self.added)
         keys: dict[str, Record] = {}
         kept_bytes = 0
         replaced = []
@@ -35,7 +78,7 @@ class Admission:
             other = None if job.key is None else keys.get(job.key) or self._known.get(job.key)
             if other is not None and (other.holds_key or job.if_exists == "once"):
                 if job.if_exists == "error":
-                    return self._refusal(other, is_own=other.id >= first_id)
+                    return self._refusal(other, is_own=job.key in keys)
                 if job.if_exists != "replace":
                     answers.append(Accepted(other, False))
                     kept_bytes += len(other.payload)
@@ -45,8 +88,8 @@ class Admission:
                         )
                     continue
                 replaced.append(controls.cancel(other, self._now))
-            record = job.record(next_id)
-            next_id += 1
+            record = job.record(self._ids[used], self._skew)
+            used += 1
             answers.append(Accepted(record, True))
             if job.key is not None:
                 keys[job.key] = record

@@ -1,0 +1,54 @@
+"""`Idempotency-Key`: a request that is sent again takes effect once, and gets its first answer."""
+
+import hashlib
+import re
+from collections.abc import Callable
+from typing import TypeVar
+
+import msgspec
+from starlette.types import Scope
+
+from betimes.errors import BetimesError, InvalidJob, shown
+from betimes.server.problems import Refusal, problem
+from betimes.server.replies import Reply
+from betimes.store import Once, Receipt
+
+T = TypeVar("T")
+
+MAX_KEY = 255
+
+_KEY = re.compile(rb"[ -~]{1,%d}" % MAX_KEY)
+
+
+class Name(msgspec.Struct, frozen=True, gc=False):
+    """A request's key, and a digest of all else that says what it does."""
+
+    key: str
+    digest: bytes
+
+    def once(self, render: Callable[[T, int], Reply]) -> Once[T]:
+        def record(result: T | BetimesError, now: int) -> tuple[int, bytes]:
+            reply = problem(result) if isinstance(result, BetimesError) else render(result, now)
+            return reply.status, reply.json
+
+        return Once(self.key, self.digest, record)
+
+    def answer(self, receipt: Receipt) -> Reply:
+        if receipt.digest == self.digest:
+            return Reply(msgspec.Raw(receipt.body), receipt.status)
+        detail = (
+            f"the Idempotency-Key {shown(self.key)} was used for another request; "
+            "give each request a key of its own"
+        )
+        return problem(Refusal(422, "idempotency_key_reused", detail))
+
+
+def name_of(scope: Scope, headers: dict[bytes, bytes], body: bytes) -> Name | None:
+    if (key := headers.get(b"idempotency-key")) is None:
+        return None
+    if not _KEY.fullmatch(key):
+        raise InvalidJob(f"Idempotency-Key must be 1 to {MAX_KEY} printable ASCII characters")
+    digest = hashlib.sha256(f"{scope['method']} {scope['path']}?".encode())
+    digest.update(scope["query_string"] + b"\n")
+    digest.update(body)
+    return Name(key.decode(), digest.digest())

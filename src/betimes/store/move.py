@@ -1,0 +1,83 @@
+"""Moving a SQLite store to PostgreSQL. At no moment, even after a crash, do both take jobs."""
+
+import time
+from collections.abc import Iterator
+
+from betimes.clock import SECOND
+from betimes.errors import StoreError
+from betimes.store.postgres import PostgresStore, arrival
+from betimes.store.protocol import Store
+from betimes.store.records import Filter, Record
+from betimes.store.sqlite import SqliteStore, jobs, receipts, seal
+
+STEP_TIMEOUT = 120.0
+
+
+def move(source: SqliteStore, destination: PostgresStore) -> int | None:
+    """Return how many jobs moved, or None if that was done before. Safe to repeat."""
+    if not source.version():
+        raise StoreError(f"there is no store at {source.location}")
+    settings = source.settings()
+    successor = settings.pop(seal.SETTING, None)
+    if settings["store_id"] == destination.settings()["store_id"]:
+        if successor is None:
+            raise StoreError(
+                f"{destination.location} was filled from another copy of {source.location}; "
+                "move into an empty store"
+            )
+        return None
+    if successor not in (None, destination.location):
+        raise StoreError(
+            f"{source.location} was moved to {successor}; `betimes backup` makes a usable copy"
+        )
+    _outlast_workers(source)
+    _outlast_workers(destination)
+    with destination.database.transaction(timeout=STEP_TIMEOUT, scans=True) as transaction:
+        if not arrival.reserve(transaction, settings["store_id"], destination.location):
+            return None
+        if successor is None:
+            _seal(source, destination.location)
+        try:
+            settings = {k: v for k, v in source.settings().items() if k != seal.SETTING}
+            with source.database.read() as db:
+                batches = receipts.batches(db)
+                arrival.fill(transaction, _pages(source), batches, settings, jobs.next_id(db))
+        except BaseException:
+            if not transaction.is_in_doubt:
+                with source.database.write(synced=True) as db:
+                    seal.lift(db)
+            raise
+    return source.count(Filter())
+
+
+def _outlast_workers(store: Store) -> None:
+    """Put back the jobs of workers that are gone, and refuse to go on if any is alive."""
+    began = time.monotonic()
+    first = {peer.id: peer.beats for peer in store.peers()}
+    while peers := store.peers():
+        for peer in peers:
+            if peer.beats != first.get(peer.id) and not peer.exited:
+                raise _in_use(store)
+            if peer.exited or time.monotonic() - began >= peer.lease / SECOND:
+                store.evict(peer)
+        time.sleep(0.05)
+
+
+def _seal(source: SqliteStore, successor: str) -> None:
+    with source.database.write(synced=True) as db:
+        if source.peers():
+            raise _in_use(source)
+        seal.apply(db, successor)
+
+
+def _pages(store: Store) -> Iterator[list[Record]]:
+    before, has_more = 2**63 - 1, True
+    while has_more:
+        records, has_more = store.page(Filter(), before, 5_000)
+        if records:
+            before = records[-1].id
+            yield records
+
+
+def _in_use(store: Store) -> StoreError:
+    return StoreError(f"a worker is running on {store.location}; stop it first")

@@ -1,0 +1,42 @@
+"""A database URL: read once, and shown only without its password."""
+
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from betimes.errors import StoreError
+
+CONNECT_TIMEOUT = 3
+
+
+class Address:
+    def __init__(self, url: str) -> None:
+        given = _parse(url)
+        self.options: dict[str, Any] = {
+            "connect_timeout": CONNECT_TIMEOUT,
+            "fallback_application_name": "betimes",
+            **given,
+            "client_encoding": "UTF8",
+        }
+        user, host, port, name = (given.get(n, "") for n in ("user", "host", "port", "dbname"))
+        if "/" in host or "," in host:
+            place = f"/{name}?host={host}{port and f'&port={port}'}"
+        else:
+            place = f"{f'[{host}]' if ':' in host else host}{port and f':{port}'}/{name}"
+        self.shown = f"postgresql://{user and f'{user}@'}{place}"
+
+
+def _parse(url: str) -> dict[str, Any]:
+    rest = url.partition("://")[2]
+    authority, _, path = rest.partition("/")
+    # With a bare @ or / in it, part of a password would be taken for the host, and shown as such.
+    if rest and authority.count("@") <= 1 and "@" not in path and rest.isprintable():
+        try:
+            return conninfo_to_dict(f"postgresql://{rest}")
+        except (psycopg.ProgrammingError, UnicodeError):
+            pass  # Its message quotes the URL, so it must not even become this error's context.
+    raise StoreError(
+        "the database URL must look like postgresql://USER:PASSWORD@HOST:PORT/NAME?OPTION=VALUE, "
+        "with any of @ / % & and space inside a part percent-encoded, as in %40 for @"
+    )

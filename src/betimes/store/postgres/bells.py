@@ -1,0 +1,89 @@
+"""Waking workers with NOTIFY. It is only a short cut: without it, they find jobs by polling.
+
+NOTIFY holds a server-wide lock until its commit ends. So it is sent after the change, in a
+transaction with nothing to sync, and at most once in `QUIET`. A listener looks again when that
+time is up, which finds the jobs for which none was sent.
+"""
+
+import logging
+import select
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+
+import psycopg
+
+from betimes.store.postgres.address import Address
+from betimes.store.postgres.connection import Connection
+from betimes.store.postgres.database import TIMEOUT, Database
+from betimes.store.postgres.sql import Sql
+
+log = logging.getLogger("betimes")
+
+QUIET = 0.005
+CHECK_EVERY = 5.0
+POOLED_POLL = 0.05
+
+_NOTIFY = Sql("SELECT set_config('synchronous_commit', 'off', true), pg_notify('betimes', '')")()
+_LISTEN = Sql("LISTEN betimes")()
+_BACKEND = Sql("SELECT pg_backend_pid()")()
+
+
+class Ringer:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._rung_at = float("-inf")
+
+    def ring(self) -> None:
+        if (now := time.monotonic()) - self._rung_at >= QUIET:
+            self._rung_at = now
+            self._database.hint(_NOTIFY)
+
+
+class Listener:
+    def __init__(self, address: Address, wake: Callable[[], None]) -> None:
+        self._address = address
+        self._wake = wake
+        self._stopped = threading.Event()
+        self._alarm, self._trigger = socket.socketpair()
+        threading.Thread(target=self._run, name="betimes-bell", daemon=True).start()
+
+    def stop(self) -> None:
+        """Does not wait for the thread, which a silent server can hold until its time-out."""
+        self._stopped.set()
+        with self._trigger, suppress(OSError):
+            self._trigger.send(b".")
+
+    def _run(self) -> None:
+        with self._alarm:
+            while not self._stopped.is_set():
+                # The heartbeat reports an outage, so this need not.
+                with suppress(psycopg.Error, TimeoutError):
+                    self._listen()
+                    break
+                self._stopped.wait(0.5)
+            while not self._stopped.wait(POOLED_POLL):
+                self._wake()
+
+    def _listen(self) -> None:
+        """Return when stopped, or at once if this connection could never hear anything."""
+        with closing(Connection(self._address)) as connection:
+            [[(backend,)]] = connection.exchange([_BACKEND], time.monotonic() + TIMEOUT)
+            if backend != connection.backend_pid:
+                log.info("the store is behind a pooler, so this worker finds new jobs by polling")
+                return
+            poll = select.poll()
+            poll.register(connection.socket, select.POLLIN)
+            poll.register(self._alarm, select.POLLIN)
+            while not self._stopped.is_set():
+                # Saying it again shows up a connection that has gone silent.
+                connection.exchange([_LISTEN], time.monotonic() + TIMEOUT)
+                has_rung = True
+                while has_rung or poll.poll(CHECK_EVERY * 1000):
+                    if self._stopped.is_set():
+                        return
+                    self._wake()
+                    if has_rung := bool(connection.notices()):
+                        self._stopped.wait(QUIET)

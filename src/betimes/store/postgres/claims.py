@@ -1,0 +1,141 @@
+"""The SQL for workers: finding what is due, taking it, and recording how it ended."""
+
+from collections.abc import Sequence
+
+from betimes.store.postgres import locks
+from betimes.store.postgres.connection import Rows
+from betimes.store.postgres.jobs import HASH_JOINS
+from betimes.store.postgres.sql import Call, Sql, numbers, texts
+from betimes.store.records import CLAIM_BYTES, Claim, Outcome, Want
+
+# It hops through the index, from each queue and priority to the next. A table of heads, as SQLite
+# has, would make every enqueue on a queue wait for the commit of the one before.
+HEADS = Sql("""
+WITH RECURSIVE firsts AS (
+    (
+        SELECT queue, priority, run_at FROM betimes.jobs WHERE state = 'scheduled'
+        ORDER BY queue, priority, run_at LIMIT 1
+    )
+    UNION ALL
+    SELECT next.* FROM firsts, LATERAL (
+        SELECT queue, priority, run_at FROM betimes.jobs
+        WHERE state = 'scheduled' AND (queue, priority) > (firsts.queue, firsts.priority)
+        ORDER BY queue, priority, run_at LIMIT 1
+    ) AS next
+)
+SELECT queue, min(run_at) FROM firsts WHERE run_at <= $until GROUP BY queue
+""")
+
+# One seek for each priority, so that no level's future jobs are scanned.
+_FIRST = """
+SELECT job.* FROM generate_series(9, 0, -1) AS level, LATERAL (
+    SELECT ctid, octet_length(payload) AS size FROM betimes.jobs
+    WHERE state = 'scheduled' AND queue = $queue AND priority = level AND {times}
+    ORDER BY run_at, id LIMIT $limit::int FOR UPDATE SKIP LOCKED
+) AS job WHERE EXISTS (SELECT FROM claimant)
+"""
+
+# The lock on the worker's row keeps an eviction from missing these jobs.
+_TAKE = Sql(f"""
+WITH claimant AS (
+    SELECT FROM betimes.workers WHERE id = $worker AND void_up_to < $number FOR SHARE
+), due AS (
+    {_FIRST.format(times="run_at <= $now")} LIMIT $limit::int
+), soon AS (
+    {_FIRST.format(times="run_at > $now AND run_at <= $until")}
+    LIMIT greatest($ahead::int - (SELECT count(*) FROM due), 0)
+), taken AS (
+    SELECT ctid, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS used
+    FROM (TABLE due UNION ALL TABLE soon) AS found
+)
+UPDATE betimes.jobs
+SET state = 'running', worker = $worker, claim = $number, attempt = attempt + 1,
+    started_at = greatest($now, run_at)
+WHERE ctid = ANY(ARRAY(SELECT ctid FROM taken WHERE used < {CLAIM_BYTES}))
+RETURNING id, 0, claim, worker, task, url, key, holds_key, priority, due_at, run_at, started_at,
+    attempt, attempts, payload
+""")
+
+# The fence: an outcome counts only while the claim that it presents is the job's present one.
+_PRESENTED = """
+WHERE jobs.id = ANY($ids::bigint[]) AND jobs.id = end_.id AND jobs.claim = end_.claim
+    AND jobs.worker = end_.worker
+"""
+
+_ENDED = Sql(f"""
+WITH changed AS (
+    UPDATE betimes.jobs
+    SET state = CASE kind WHEN 'retry' THEN 'scheduled' ELSE kind END, worker = NULL,
+        holds_key = false, started_at = end_.started_at, result = end_.result, error = end_.error,
+        run_at = CASE kind WHEN 'retry' THEN end_.at ELSE run_at END,
+        finished_at = CASE WHEN kind <> 'retry' THEN end_.at END
+    FROM unnest(
+        $ids::bigint[], $claims::bigint[], $workers::bigint[], $kinds::text[], $starts::bigint[],
+        $times::bigint[], $results::text[], $errors::text[]
+    ) AS end_(id, claim, worker, kind, started_at, at, result, error)
+    {_PRESENTED} RETURNING 1
+) SELECT count(*) FROM changed
+""")
+
+UNSPENT = """
+state = 'scheduled', worker = NULL, attempt = attempt - 1,
+started_at = CASE WHEN attempt > 1 THEN started_at END
+"""
+
+# A job that never started gets its key back, unless a newer job has used the key meanwhile.
+_UNSTARTED = Sql(f"""
+WITH changed AS (
+    UPDATE betimes.jobs
+    SET {UNSPENT}, holds_key = holds_key AND jobs.id = (
+        SELECT id FROM betimes.jobs AS same WHERE same.key BETWEEN jobs.key AND jobs.key
+        ORDER BY key DESC, id DESC LIMIT 1
+    )
+    FROM unnest($ids::bigint[], $claims::bigint[], $workers::bigint[]) AS end_(id, claim, worker)
+    {_PRESENTED} RETURNING 1
+) SELECT count(*) FROM changed
+""")
+
+
+def take(worker: int, number: int, want: Want, now: int, until: int) -> Call:
+    return _TAKE(
+        worker=worker,
+        number=number,
+        queue=want.queue,
+        limit=max(want.limit, 0),
+        ahead=min(want.limit, want.ahead),
+        now=now,
+        until=until,
+    )
+
+
+def taken(rows: Rows, now: int) -> list[Claim]:
+    claims = [Claim(*row) for row in rows]
+    claims.sort(key=lambda each: (each.run_at > now, -each.priority, each.run_at, each.id))
+    return claims
+
+
+def settle(outcomes: Sequence[Outcome]) -> tuple[list[Call], list[Call]]:
+    """The statements that prepare, and those that each count the outcomes that stood."""
+    ended = [each for each in outcomes if each.kind != "unstarted"]
+    unstarted = [each.claim for each in outcomes if each.kind == "unstarted"]
+    keys = [claim.key for claim in unstarted if claim.key is not None and claim.held_key]
+    updates = [_UNSTARTED(**_fences(unstarted))] if unstarted else []
+    if ended:
+        call = _ENDED(
+            **_fences([each.claim for each in ended]),
+            kinds=texts([each.kind for each in ended]),
+            starts=numbers([each.started_at for each in ended]),
+            times=numbers([e.retry_at if e.kind == "retry" else e.finished_at for e in ended]),
+            results=texts([each.result for each in ended]),
+            errors=texts([each.error for each in ended]),
+        )
+        updates.append(call)
+    return [HASH_JOINS, locks.each(locks.KEYS, keys)] if keys else [HASH_JOINS], updates
+
+
+def _fences(claims: Sequence[Claim]) -> dict[str, str]:
+    return {
+        "ids": numbers([claim.id for claim in claims]),
+        "claims": numbers([claim.number for claim in claims]),
+        "workers": numbers([claim.worker for claim in claims]),
+    }

@@ -1,0 +1,86 @@
+"""One connection: several statements in one round trip, under a deadline.
+
+psycopg's cursors wait for ever on a silent server, and would prepare statements, which a pooler
+cannot follow. So this drives its libpq wrapper.
+"""
+
+import select
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import psycopg
+from psycopg.adapt import Transformer
+from psycopg.pq import ExecStatus, Format, TransactionStatus
+
+from betimes.store.postgres.address import Address
+from betimes.store.postgres.sql import Call
+
+Rows = list[tuple[Any, ...]]
+
+
+class Connection:
+    """Raises `psycopg.Error` or `TimeoutError`. After either, it is fit only to be closed."""
+
+    def __init__(self, address: Address) -> None:
+        self._owner = psycopg.connect(**address.options, autocommit=True)
+        self._pq = self._owner.pgconn
+        self._pq.enter_pipeline_mode()
+        self._loader = Transformer()
+        self.socket = self._pq.socket
+        self.backend_pid = self._pq.backend_pid
+        self.is_sound = True
+
+    @property
+    def is_in_transaction(self) -> bool:
+        return self._pq.transaction_status != TransactionStatus.IDLE
+
+    def has_been_dropped(self) -> bool:
+        """Whether an idle connection has heard from the server, which can only be a goodbye."""
+        return self._wait(select.POLLIN, 0)
+
+    def exchange(self, calls: Sequence[Call], deadline: float) -> list[Rows]:
+        pq = self._pq
+        self.is_sound = False
+        for text, values in calls:
+            pq.send_query_params(text, values, result_format=Format.BINARY)
+        pq.pipeline_sync()
+        while pq.flush():
+            self._read(select.POLLIN | select.POLLOUT, deadline)
+        results = []
+        while True:
+            while pq.is_busy():
+                self._read(select.POLLIN, deadline)
+            if (result := pq.get_result()) is None:
+                continue
+            if result.status == ExecStatus.PIPELINE_SYNC:
+                break
+            if result.status == ExecStatus.FATAL_ERROR:
+                raise psycopg.errors.error_from_result(result)
+            results.append(result)
+        self.is_sound = True
+        return [self._rows(result) for result in results]
+
+    def notices(self) -> int:
+        """Take the notifications that have arrived, and count them."""
+        self._pq.consume_input()
+        return sum(1 for _ in iter(self._pq.notifies, None))
+
+    def close(self) -> None:
+        self._owner.close()
+
+    def _rows(self, result: psycopg.pq.abc.PGresult) -> Rows:
+        if not result.ntuples:
+            return []
+        self._loader.set_pgresult(result)
+        return self._loader.load_rows(0, result.ntuples, tuple)
+
+    def _read(self, events: int, deadline: float) -> None:
+        if not self._wait(events, max(deadline - time.monotonic(), 0)):
+            raise TimeoutError
+        self._pq.consume_input()
+
+    def _wait(self, events: int, seconds: float) -> bool:
+        poll = select.poll()
+        poll.register(self.socket, events)
+        return bool(poll.poll(seconds * 1000))

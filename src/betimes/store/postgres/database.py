@@ -1,0 +1,174 @@
+"""Transactions that end in bounded time, whatever becomes of the server or of this process.
+
+Nothing is set for a session, only for a transaction, so a pooler may come in between.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import psycopg
+
+from betimes.clock import Clock
+from betimes.errors import StoreBusy, StoreError
+from betimes.store.postgres import schema
+from betimes.store.postgres.address import Address
+from betimes.store.postgres.clock import DatabaseClock
+from betimes.store.postgres.connection import Connection, Rows
+from betimes.store.postgres.pool import Pool
+from betimes.store.postgres.sql import TAG, Call, Sql
+
+TIMEOUT = 5.0
+"""For each round trip. The server gives a statement 1 s less, so that its verdict arrives first.
+
+It gives a silent client 2 s less, so that whoever waits for that client's locks gets them in time.
+"""
+
+CALLERS = 8
+CHORES = 3
+"""A worker's own connections. They are apart, so that busy handlers cannot starve a heartbeat."""
+
+_BEGIN = Sql("BEGIN ISOLATION LEVEL READ COMMITTED")()
+_COMMIT = Sql("COMMIT")()
+_ROLLBACK = Sql("ROLLBACK")()
+_NOW = Sql("SELECT betimes.now()")()
+
+# A queue's size swings faster than its statistics follow, so plans are held to the indexes.
+_SETTINGS = Sql("""
+SELECT set_config('statement_timeout', $statement, true),
+    set_config('idle_in_transaction_session_timeout', $idle, true),
+    set_config('enable_seqscan', $scans, true),
+    set_config('enable_bitmapscan', $scans, true),
+    set_config('jit', 'off', true),
+    CASE current_setting('synchronous_commit')
+        WHEN 'off' THEN set_config('synchronous_commit', 'on', true)
+    END
+""")
+
+END_STUCK_SESSIONS = Sql(f"""
+SELECT pg_terminate_backend(pid) FROM pg_stat_get_activity(NULL)
+WHERE state = 'active' AND wait_event IN ('ClientRead', 'ClientWrite')
+    AND starts_with(query, '{TAG}') AND query_start < clock_timestamp() - interval '3 s'
+    AND datid = (SELECT oid FROM pg_database WHERE datname = current_database())
+    AND usesysid = (SELECT oid FROM pg_roles WHERE rolname = session_user)
+""")()
+"""No time-out of the server's covers a client that stops in the middle of a message."""
+
+# Lost connections, rollbacks, a full disk, time-outs and shutdowns, I/O errors, locks, a standby.
+_PASSING_TROUBLE = ("08", "40", "53", "57", "58", "55P03", "25")
+
+
+class Transaction:
+    def __init__(
+        self,
+        connection: Connection,
+        clock: DatabaseClock,
+        deadline: float,
+        timeout: float,
+        scans: bool,
+    ) -> None:
+        self.now = 0
+        """The database's time at the end of the last round trip."""
+        self.is_in_doubt = False
+        self._connection = connection
+        self._clock = clock
+        self._first_deadline = deadline
+        self._timeout = timeout
+        statement, idle = round((timeout - 1) * 1000), round((timeout - 2) * 1000)
+        self._opening = [_BEGIN, _SETTINGS(statement=statement, idle=idle, scans=scans)]
+
+    def ask(self, *calls: Call) -> list[Rows]:
+        """Run statements in one round trip, and return the rows of each."""
+        opening, self._opening = self._opening, []
+        deadline = self._first_deadline if opening else time.monotonic() + self._timeout
+        sent_at = self._clock.monotonic()
+        *results, [(self.now,)] = self._connection.exchange([*opening, *calls, _NOW], deadline)
+        self._clock.note(self.now, sent_at, self._clock.monotonic())
+        return results[len(opening) :]
+
+    def commit(self, *calls: Call) -> list[Rows]:
+        """As `ask`, and commit in the same round trip."""
+        self.is_in_doubt = True
+        return self.ask(*calls, _COMMIT)[:-1]
+
+
+class Database:
+    def __init__(self, address: Address, clock: Clock) -> None:
+        self.address = address
+        self.time = DatabaseClock(clock)
+        self.is_ready = False
+        self._callers = Pool(address, CALLERS)
+        self._chores = Pool(address, CHORES)
+
+    @contextmanager
+    def transaction(
+        self, *, chore: bool = False, timeout: float = TIMEOUT, scans: bool = False
+    ) -> Iterator[Transaction]:
+        """Unless the block commits, it is rolled back. `scans` leaves the planner free."""
+        deadline = time.monotonic() + timeout
+        transaction = None
+        try:
+            with (self._chores if chore else self._callers).borrow(deadline) as connection:
+                if not self.is_ready:
+                    if schema.prepare(connection, self.address.shown, deadline):
+                        deadline = time.monotonic() + timeout
+                    self.is_ready = True
+                transaction = Transaction(connection, self.time, deadline, timeout, scans)
+                try:
+                    yield transaction
+                finally:
+                    if connection.is_sound and connection.is_in_transaction:
+                        with suppress(psycopg.Error, TimeoutError):
+                            connection.exchange([_ROLLBACK], time.monotonic() + 1)
+        except (psycopg.Error, TimeoutError) as error:
+            failure = self._translate(error, bool(transaction and transaction.is_in_doubt))
+        else:
+            return
+        # Outside the handler, because psycopg's error holds the connection and so the password.
+        raise failure
+
+    def run(self, *calls: Call, chore: bool = False) -> list[Rows]:
+        """A whole transaction in one round trip."""
+        with self.transaction(chore=chore) as transaction:
+            return transaction.commit(*calls)
+
+    def read(
+        self, call: Call, *, chore: bool = False, timeout: float = TIMEOUT, scans: bool = False
+    ) -> Rows:
+        with self.transaction(chore=chore, timeout=timeout, scans=scans) as transaction:
+            return transaction.ask(call, _COMMIT)[0]
+
+    def hint(self, call: Call) -> None:
+        """Run a statement that may fail or be lost, and for which nobody should wait long."""
+        deadline = time.monotonic() + 1
+        with suppress(psycopg.Error, TimeoutError), self._callers.borrow(deadline) as connection:
+            connection.exchange([call], deadline)
+
+    def version(self) -> int:
+        """The schema's version, or 0 if there is none. Unlike all else, this never migrates."""
+        deadline = time.monotonic() + TIMEOUT
+        try:
+            with self._callers.borrow(deadline) as connection:
+                return schema.version(connection, self.address.shown, deadline)
+        except (psycopg.Error, TimeoutError) as error:
+            failure = self._translate(error, is_in_doubt=False)
+        raise failure
+
+    def close(self) -> None:
+        self._callers.close()
+        self._chores.close()
+
+    def _translate(self, error: psycopg.Error | TimeoutError, is_in_doubt: bool) -> StoreError:
+        where = self.address.shown
+        if isinstance(error, TimeoutError):
+            code, reason = "08", "it did not answer in time"
+        else:
+            code = error.sqlstate or "08"
+            reason = " ".join((error.diag.message_primary or str(error)).split())
+        if not code.startswith(_PASSING_TROUBLE):
+            return StoreError(f"cannot use the store {where}: {reason}")
+        doubt = "; the change may or may not have been made"
+        return StoreBusy(
+            f"the store {where} is unavailable: {reason}"
+            + doubt * (is_in_doubt and code.startswith(("08", "57P", "58")))
+        )

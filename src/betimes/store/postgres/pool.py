@@ -1,0 +1,69 @@
+"""A bounded set of connections, made on demand and made again after a loss."""
+
+import os
+import threading
+import time
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from betimes.store.postgres.address import Address
+from betimes.store.postgres.connection import Connection
+
+# A forked child shares its parent's sockets, so it must neither use nor close them.
+_inherited: list[Connection] = []
+
+
+class Pool:
+    def __init__(self, address: Address, size: int) -> None:
+        self._address = address
+        self._size = size
+        self._idle: list[Connection] = []
+        self._free = threading.Semaphore(size)
+        self._pid = os.getpid()
+        weakref.finalize(self, _close, self._idle, self._pid)
+
+    @contextmanager
+    def borrow(self, deadline: float) -> Iterator[Connection]:
+        if self._pid != os.getpid():
+            self._start_afresh()
+        free, idle = self._free, self._idle
+        if not free.acquire(timeout=deadline - time.monotonic()):
+            raise TimeoutError
+        try:
+            connection = self._take()
+            try:
+                yield connection
+            finally:
+                if connection.is_sound and not connection.is_in_transaction:
+                    idle.append(connection)
+                else:
+                    connection.close()
+        except TimeoutError:
+            # The others have probably gone silent too, and each would cost a caller its time.
+            self.close()
+            raise
+        finally:
+            free.release()
+
+    def close(self) -> None:
+        _close(self._idle, self._pid)
+
+    def _take(self) -> Connection:
+        with suppress(IndexError):
+            while (connection := self._idle.pop()).has_been_dropped():
+                connection.close()
+            return connection
+        return Connection(self._address)
+
+    def _start_afresh(self) -> None:
+        _inherited.extend(self._idle)
+        self._idle, self._free = [], threading.Semaphore(self._size)
+        self._pid = os.getpid()
+        weakref.finalize(self, _close, self._idle, self._pid)
+
+
+def _close(idle: list[Connection], pid: int) -> None:
+    with suppress(IndexError):
+        while pid == os.getpid():
+            idle.pop().close()

@@ -1,0 +1,41 @@
+"""The SQL for receipts."""
+
+from collections.abc import Collection, Sequence
+
+from betimes.store.postgres.sql import Call, Sql, blobs, numbers, texts
+from betimes.store.receipts import Receipt
+
+_COLUMNS = ", ".join(Receipt.__struct_fields__)
+
+_BY_KEYS = Sql(f"SELECT {_COLUMNS} FROM betimes.receipts WHERE key = ANY($keys::text[])")
+
+_INSERT = Sql(f"""
+INSERT INTO betimes.receipts ({_COLUMNS}) SELECT * FROM unnest(
+    $keys::text[], $digests::bytea[], $statuses::int[], $bodies::bytea[], $expiries::bigint[]
+)
+""")
+
+PRUNE = Sql("""
+WITH old AS (
+    SELECT ctid FROM betimes.receipts WHERE expires_at <= (SELECT betimes.now())
+    ORDER BY expires_at LIMIT $limit FOR UPDATE SKIP LOCKED
+)
+DELETE FROM betimes.receipts WHERE ctid = ANY(ARRAY(SELECT ctid FROM old)) RETURNING 1
+""")
+
+
+def by_keys(keys: Collection[str]) -> Call:
+    return _BY_KEYS(keys=texts(keys))
+
+
+def insert(receipts: Sequence[Receipt]) -> list[Call]:
+    if not receipts:
+        return []
+    call = _INSERT(
+        keys=texts(each.key for each in receipts),
+        digests=blobs(each.digest for each in receipts),
+        statuses=numbers(each.status for each in receipts),
+        bodies=blobs(each.body for each in receipts),
+        expiries=numbers(each.expires_at for each in receipts),
+    )
+    return [call]

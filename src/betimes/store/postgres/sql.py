@@ -1,0 +1,50 @@
+"""Statements with named parameters. Values travel apart from the text, so no log shows them."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import msgspec
+
+TAG = "/* betimes */"
+"""Begins every statement, so that Betimes's sessions can be told from an application's."""
+
+_PARAMETER = re.compile(r"\$([a-z_]+)\b(?!\$)")
+
+
+class Call(NamedTuple):
+    text: bytes
+    values: list[bytes | None]
+
+
+class Sql:
+    """A statement in which `$name` stands for a value. Call it with the values."""
+
+    def __init__(self, text: str) -> None:
+        self._names = list(dict.fromkeys(_PARAMETER.findall(text)))
+        numbered = _PARAMETER.sub(lambda found: f"${self._names.index(found[1]) + 1}", text)
+        self._text = f"{TAG} {numbered.strip()}".encode()
+
+    def __call__(self, **values: object) -> Call:
+        given = [values[name] for name in self._names]
+        return Call(self._text, [None if each is None else str(each).encode() for each in given])
+
+
+# psycopg's own adapter takes several times as long as these for each element.
+def numbers(values: Iterable[int | None]) -> str:
+    """The literal of an array of integers or booleans."""
+    return f"{{{msgspec.json.encode(list(values))[1:-1].decode()}}}"
+
+
+def texts(values: Iterable[str | None]) -> str:
+    """The literal of an array of text."""
+    quoted = [
+        "NULL" if each is None else '"' + each.replace("\\", "\\\\").replace('"', '\\"') + '"'
+        for each in values
+    ]
+    return f"{{{','.join(quoted)}}}"
+
+
+def blobs(values: Iterable[bytes]) -> str:
+    """The literal of an array of bytea."""
+    return texts(f"\\x{each.hex()}" for each in values)

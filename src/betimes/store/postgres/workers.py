@@ -1,0 +1,42 @@
+"""The SQL for the register of workers, and for putting their jobs back."""
+
+from betimes.store import queues
+from betimes.store.postgres.claims import UNSPENT
+from betimes.store.postgres.sql import Sql
+
+JOIN = Sql("""
+INSERT INTO betimes.workers (lease, presence, serves) VALUES ($lease, $presence, $serves)
+RETURNING id
+""")
+
+BEAT = Sql("UPDATE betimes.workers SET beats = beats + 1 WHERE id = $worker")
+
+PEERS = Sql("SELECT id, beats, lease, serves, presence::text FROM betimes.workers ORDER BY id")()
+
+LEAVE = Sql("DELETE FROM betimes.workers WHERE id = $worker")
+
+# The evictor has its own heartbeat to keep, so it waits for no lock. It will come back.
+EVICT = Sql("""
+DELETE FROM betimes.workers WHERE id = (
+    SELECT id FROM betimes.workers WHERE id = $worker AND beats = $beats FOR UPDATE SKIP LOCKED
+) RETURNING presence::text
+""")
+
+_PUT_BACK = f"UPDATE betimes.jobs SET {UNSPENT}, holds_key = false"
+_HELD = "WHERE state = 'running' AND worker = $worker"
+
+PUT_BACK = Sql(f"{_PUT_BACK} {_HELD} RETURNING 1")
+
+INTERRUPT = Sql(f"""
+{_PUT_BACK}, interruptions = interruptions + 1, queue = CASE
+    WHEN interruptions + 1 >= {queues.INTERRUPTIONS} AND queue = '{queues.TASK}' || task
+    THEN '{queues.ALONE}' || task ELSE queue
+END
+{_HELD} AND NOT EXISTS (SELECT FROM betimes.workers WHERE id = $worker) RETURNING 1
+""")
+
+VOID = Sql("""
+UPDATE betimes.workers SET void_up_to = greatest(void_up_to, $number) WHERE id = $worker
+""")
+
+PUT_BACK_VOID = Sql(f"{_PUT_BACK} {_HELD} AND claim = $number")

@@ -1,0 +1,47 @@
+"""The SQL for receipts."""
+
+from collections.abc import Iterator, Sequence
+from itertools import starmap
+from sqlite3 import Connection
+
+import msgspec
+
+from betimes.store.receipts import Receipt
+from betimes.store.records import PAGE_BYTES
+from betimes.store.sqlite.batches import execute_rows
+
+_COLUMNS = ", ".join(Receipt.__struct_fields__)
+_ALL = f"SELECT {_COLUMNS} FROM betimes_receipts"
+
+_PRUNE = """
+DELETE FROM betimes_receipts
+WHERE rowid IN (SELECT rowid FROM betimes_receipts WHERE expires_at <= ? LIMIT ?)
+"""
+
+
+def by_keys(db: Connection, keys: Sequence[str]) -> dict[str, Receipt]:
+    if not keys:
+        return {}
+    wanted = msgspec.json.encode(keys).decode()
+    rows = db.execute(f"{_ALL} WHERE key IN (SELECT value FROM json_each(?))", (wanted,))
+    return {receipt.key: receipt for receipt in starmap(Receipt, rows)}
+
+
+def batches(db: Connection) -> Iterator[list[Receipt]]:
+    """All receipts, in lists of bounded size."""
+    batch, size = [], 0
+    for receipt in starmap(Receipt, db.execute(_ALL)):
+        batch.append(receipt)
+        if (size := size + len(receipt.body) + 300) > PAGE_BYTES:
+            yield batch
+            batch, size = [], 0
+    yield batch
+
+
+def insert(db: Connection, receipts: Sequence[Receipt]) -> None:
+    rows = [msgspec.structs.astuple(receipt) for receipt in receipts]
+    execute_rows(db, f"INSERT INTO betimes_receipts ({_COLUMNS}) VALUES {{rows}}", rows)
+
+
+def prune(db: Connection, now: int, limit: int) -> int:
+    return db.execute(_PRUNE, (now, limit)).rowcount
