@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 import time
+from contextlib import contextmanager
 
 import psutil
 import pytest
@@ -39,6 +40,23 @@ def test_leaving_a_stream_cleans_up_everything(stage, tmp_path, how):
         stream.close() if how == "close" else (stream := None)
     assert closed and all_closed(tmp_path)
     assert leftovers() <= before
+
+
+def test_a_process_that_is_stopped_during_its_setup_still_cleans_up(tmp_path):
+    opening = noting(tmp_path)
+
+    @contextmanager
+    def setup():
+        opened = opening()
+        opened.__enter__()
+        time.sleep(0.05)
+        yield
+        opened.__exit__(None, None, None)
+
+    with pytest.raises(ZeroDivisionError), Pipeline().map(max, setup=setup, mode="process").open():
+        eventually(lambda: list(tmp_path.glob("open-*")))
+        raise ZeroDivisionError
+    assert all_closed(tmp_path)
 
 
 def test_cancelling_the_async_forms_cleans_up(stage, tmp_path):

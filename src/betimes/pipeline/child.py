@@ -29,6 +29,9 @@ PARTIAL, FINAL = range(2)
 PATIENCE = 0.03
 """A list that takes this long has a slow item in it, so the rest go back for other workers."""
 
+OPENING_GRACE = 0.3
+"""A setup that is interrupted may not close what it has opened, so it gets this long to finish."""
+
 
 class Child:
     def __init__(self, link: socket.socket) -> None:
@@ -39,6 +42,7 @@ class Child:
         self._began_at = 0.0
         self._has_list = threading.Event()
         self._is_interruptible = True
+        self._is_opening = False
 
     def main(self) -> None:
         signal.signal(signal.SIGINT, self._interrupt)
@@ -63,7 +67,11 @@ class Child:
                 traceback.print_exception(error)
 
     def _interrupt(self, *_: object) -> None:
-        if self._is_interruptible:
+        if self._is_opening:
+            self._is_opening = False
+            signal.signal(signal.SIGALRM, self._interrupt)
+            signal.setitimer(signal.ITIMER_REAL, OPENING_GRACE)
+        elif self._is_interruptible:
             self._is_interruptible = False
             raise Halted
 
@@ -72,7 +80,9 @@ class Child:
         working.set(worker)
         function, setup = parcels.unpack(packed, "the stage's function")
         if setup is not None:
+            self._is_opening = True
             function = bind(function, stack.enter_context(setup()))
+            self._is_opening = False
         self._reply(FINAL, [])
         while True:
             data = parcels.receive(self._link)
