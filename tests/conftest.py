@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -14,6 +15,8 @@ from tests.support.workers import Workers
 def no_settings_from_outside():
     for name in [name for name in os.environ if name.startswith("BETIMES_")]:
         del os.environ[name]
+    # A shell starts a background command with Ctrl-C ignored, and children would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -156,6 +156,7 @@ def test_a_page_that_crashes_the_parser_keeps_its_row():
         (f"pages --out=mysql://me:{PASSWORD}@localhost", "names no database"),
         (f"pages --out=mysql://me:x@{PASSWORD}@localhost/a", "write it as %40"),
         (f"pages --out=mysql://me:{PASSWORD}/a", "--out is not a valid URL"),
+        (f"postgresql://me@localhost/a&password={PASSWORD} --out=out.db", "needs a ? before"),
         (f"postgresql:/me:{PASSWORD}@localhost/a --out=out.db", "SOURCE is not a valid URL"),
         (f"me:{PASSWORD}@localhost/a --out=out.db", "SOURCE is not a valid URL"),
     ],

@@ -169,6 +169,7 @@ def test_a_bad_source_table_is_refused_before_anything_is_written(pagestats, db,
 def test_a_refused_connection_shows_no_password(pagestats, pages, server, request):
     (pages / "a.html").write_text("a")
     url = request.getfixturevalue(server).create_database()
+    url += "" if "?" in url else "?sslmode=disable"
     for wrong in [
         url.replace(PASSWORD, PASSWORD + "x"),
         url.replace(f":{PASSWORD}", "") + f"&password={PASSWORD}x",

@@ -8,8 +8,8 @@ import pytest
 from msgspec.structs import replace
 
 from betimes import InvalidJob, KeyHeld, TooLate, WrongState
-from betimes.clock import HOUR, SECOND
-from betimes.store import Filter, NewJob, Outcome, Want, controls, open_store
+from betimes.clock import DAY, HOUR, SECOND
+from betimes.store import Filter, Named, NewJob, Once, Outcome, Want, controls, open_store
 from tests.support import databases
 from tests.support.clocks import START
 
@@ -332,6 +332,41 @@ def test_pruning_takes_only_done_and_cancelled_jobs_past_their_time(store, worke
     assert [store.prune(1), store.prune(1), store.prune(1)] == [1, 1, 0]
     assert store.get(done) is None
     assert ids(store.page(Filter(), FAR, 10)[0]) == [waiting, longer, failed]
+
+
+def once(key):
+    return Once(key, b"\0digest", lambda result, now: (200, repr(result).encode() + b"\0\xff"))
+
+
+def test_a_named_request_takes_effect_once_among_racing_handles(store, connect):
+    def send(_):
+        return connect().add([Named([job()], once("a")), [job()], Named([job()], once("a"))])
+
+    with ThreadPoolExecutor(4) as pool:
+        answers = list(pool.map(send, range(8)))
+    assert {receipt for answer in answers for receipt in answer[::2]} == {store.receipt("a")}
+    assert store.count(Filter()) == 9 and store.receipt("a").digest == b"\0digest"
+
+
+def test_a_receipt_and_its_effect_are_stored_together_or_not_at_all(store):
+    [id] = add(store, job(60))
+    broken = Once("a", b"", lambda result, now: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        store.change_once(id, controls.cancel, broken)
+    with pytest.raises(ZeroDivisionError):
+        store.add([Named([job()], broken)])
+    assert store.receipt("a") is None and store.count(Filter(state="scheduled")) == 1
+    first = store.change_once(id, controls.shift(SECOND), once("a"))
+    assert store.change_once(id, controls.shift(SECOND), once("a")) == first
+    assert store.get(id).due_at == NOW + 61 * SECOND
+
+
+def test_a_receipt_is_kept_for_a_day(store, time):
+    assert store.change_once(1, controls.cancel, once("a")).expires_at == NOW + DAY
+    time.advance(86_399)
+    assert store.prune(10) == 0
+    time.advance(1)
+    assert store.prune(10) == 1 and store.receipt("a") is None
 
 
 def test_filters_take_their_text_literally(store):

@@ -105,6 +105,7 @@ def test_a_store_of_every_released_format_opens_whole(fixture, tmp_path, work):
         state: (state, {"house": "färm"}, "färm" if state == "done" else None)
         for state in ("scheduled", "paused", "running", "done", "failed", "cancelled")
     }
+    assert fixture.stem == "0001" or app.client.store.receipt("named").body == b"{}"
     app.task(name="build")(lambda house: house)
     work(app)
     assert app.jobs.wait("running", timeout=20).result == "färm"

@@ -48,7 +48,7 @@ def anything(value=None) -> None:
 
 
 @app.task(workers=64)
-def nap(seconds: float) -> None:
+def nap(seconds: float, tag: str = "") -> None:
     record()
     time.sleep(seconds)
 
@@ -60,6 +60,13 @@ def gate(name: str) -> int:
     while not (Path(name).exists() or Path(f"{name}.{os.getpid()}").exists()):
         time.sleep(0.01)
     return os.getpid()
+
+
+@app.task
+def relay(name: str) -> int:
+    """As `gate`, and then it uses the store."""
+    gate(name)
+    return mark.enqueue().id
 
 
 @app.task

@@ -107,6 +107,8 @@ def _parse(location: str, role: str) -> sa.URL:
         return _sqlite(url.database or "", role)
     if location.count("@") > 1:
         raise PagestatsError(f"{role} has more than one @; in a name or password, write it as %40")
+    if "password=" in location.partition("?")[0].lower():
+        raise PagestatsError(f"{role} needs a ? before its first parameter")
     if driver.startswith("mysql") and not url.database:
         raise PagestatsError(f"{role} names no database; write it like mysql://user@host/name")
     return url.set(drivername=driver)

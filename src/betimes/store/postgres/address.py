@@ -30,8 +30,9 @@ class Address:
 def _parse(url: str) -> dict[str, Any]:
     rest = url.partition("://")[2]
     authority, _, path = rest.partition("/")
-    # With a bare @ or / in it, part of a password would be taken for the host, and shown as such.
-    if rest and authority.count("@") <= 1 and "@" not in path and rest.isprintable():
+    # With a bare @ or / in it, or no ? before it, a password would be shown as a host or a name.
+    is_astray = authority.count("@") > 1 or "@" in path or "password=" in rest.split("?")[0].lower()
+    if rest and rest.isprintable() and not is_astray:
         try:
             return conninfo_to_dict(f"postgresql://{rest}")
         except (psycopg.ProgrammingError, UnicodeError):

@@ -1,0 +1,169 @@
+import subprocess
+import sys
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from betimes import App, Clock, KeyHeld, StoreBusy, StoreError
+from betimes.store import controls
+from betimes.store.postgres import database, schema
+from betimes.store.postgres.clock import DatabaseClock
+from tests.support import eventually
+from tests.support.databases import PASSWORD, postgresql_program, query
+
+FORMATS = sorted((Path(__file__).parent / "formats").glob("*.sql"))
+
+
+def noop_on(app):
+    return app.task(name="noop")(lambda: None)
+
+
+def test_processes_that_start_together_migrate_once(url):
+    code = f"import betimes; betimes.App({url!r}).task(name='t')(lambda: 0).enqueue()"
+    with psycopg.connect(url) as gate:
+        gate.execute("SELECT pg_advisory_xact_lock(%s, 0)", [schema.locks.SCHEMA])
+        starts = [subprocess.Popen([sys.executable, "-c", code]) for _ in range(4)]
+        eventually(lambda: query(url, "SELECT count(*) FROM pg_locks WHERE NOT granted") == [(4,)])
+    assert [start.wait() for start in starts] == [0] * 4
+    assert App(url).jobs.count() == 4
+    outside = "SELECT relname FROM pg_class WHERE relnamespace = 'public'::regnamespace"
+    assert query(url, outside) == []
+
+
+def test_a_start_with_nothing_to_migrate_waits_for_no_table(url):
+    noop_on(App(url)).enqueue()
+    with psycopg.connect(url) as dump:
+        dump.execute("LOCK betimes.migrations IN EXCLUSIVE MODE")
+        dump.execute("LOCK betimes.jobs, betimes.workers, betimes.settings IN ROW EXCLUSIVE MODE")
+        dump.execute("SELECT pg_advisory_xact_lock(%s, 0)", [schema.locks.SCHEMA])
+        assert noop_on(App(url)).enqueue().id == 2
+
+
+def test_a_migration_is_whole_or_nothing_and_does_not_queue_behind_a_dump(
+    url, tmp_path, monkeypatch
+):
+    job = noop_on(App(url)).enqueue()
+    step, extra = tmp_path / "9999.sql", "ALTER TABLE betimes.jobs ADD extra text;"
+    monkeypatch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, step])
+    step.write_text(f"{extra} DROP TABLE nonsense;")
+    with pytest.raises(StoreError, match="nonsense"):
+        App(url).jobs.count()
+    step.write_text(extra)
+    with psycopg.connect(url) as dump:
+        dump.execute("TABLE betimes.jobs")
+        with pytest.raises(StoreBusy, match="lock timeout"):
+            App(url).jobs.count()
+    assert App(url).jobs.get(job.id) == job
+    assert query(url, "SELECT extra FROM betimes.jobs") == [(None,)]
+
+
+def test_a_newer_schema_is_refused(url):
+    App(url).jobs.count()
+    query(url, "INSERT INTO betimes.migrations VALUES (99)")
+    with pytest.raises(StoreError, match=r"schema version 99.*upgrade Betimes"):
+        App(url).jobs.count()
+
+
+@pytest.mark.parametrize("fixture", FORMATS, ids=lambda path: path.name)
+def test_a_store_of_every_released_format_opens_whole(fixture, url, work):
+    load = [postgresql_program("psql"), "-qv", "ON_ERROR_STOP=1", "-f", fixture, url]
+    subprocess.run(load, check=True)
+    app = App(url)
+    found = {job.key: (job.state, job.payload, job.result) for job in app.jobs.list()}
+    assert found == {
+        state: (state, {"house": "färm"}, "färm" if state == "done" else None)
+        for state in ("scheduled", "paused", "running", "done", "failed", "cancelled")
+    }
+    assert app.client.store.receipt("named").body == b"{}"
+    assert app.task(name="build")(lambda house: house).enqueue("mill").id == 7
+    work(app)
+    assert app.jobs.wait("running", timeout=20).result == "färm"
+
+
+def test_a_user_needs_only_a_schema_that_was_made_for_it(url):
+    name = url.rpartition("/")[2]
+    query(url, f"CREATE ROLE {name} LOGIN PASSWORD '{PASSWORD}'")
+    app = App(url.replace("tester", name))
+    with pytest.raises(StoreError, match="permission denied"):
+        app.jobs.count()
+    query(url, f"CREATE SCHEMA betimes AUTHORIZATION {name}")
+    assert noop_on(app).enqueue().id == 1 and app.client.store.prune(1) == 0
+
+
+def test_an_encoding_that_cannot_hold_all_text_is_refused(postgresql):
+    with pytest.raises(StoreError, match="LATIN1"):
+        App(postgresql.create_database("ENCODING 'LATIN1' TEMPLATE template0")).jobs.count()
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "postgresql://me:{}@{}/absent",
+        "postgres://me@{1}/absent?password={0}",
+        "postgresql+psycopg://me:{}@{}/absent",
+        "postgresql://me:a@{}@{}/absent",
+        "postgresql://me:a/{}@{}/absent",
+        "postgresql://me:{}%zz@{}/absent",
+        "postgresql://me:{} x@{}/absent",
+        "postgresql://me:{}@{}/absent?nonsense=1",
+        "postgresql:/me:{}@{}/absent",
+        "postgresql://me@{1}/absent&password={0}",
+        "password={} dbname=absent",
+    ],
+)
+def test_no_error_shows_the_password_however_the_url_is_written(url, pattern):
+    address = pattern.format(PASSWORD, url.partition("@")[2].partition("/")[0])
+    with pytest.raises(StoreError) as caught:
+        App(address).jobs.count()
+    assert PASSWORD not in "".join(traceback.format_exception(caught.value))
+
+
+def test_connections_are_bounded_and_made_again_after_a_loss(url):
+    app = App(url)
+    others = "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
+    with ThreadPoolExecutor(50) as pool:
+        list(pool.map(lambda _: app.jobs.count(), range(300)))
+    assert 1 < len(query(url, f"SELECT pg_terminate_backend(pid) {others}")) <= database.CALLERS
+    eventually(lambda: not query(url, f"SELECT pid {others}"))
+    assert noop_on(app).enqueue().id == 1
+
+
+def test_a_caller_that_freezes_inside_a_transaction_holds_nobody_up_for_long(url):
+    app = App(url)
+    job = noop_on(app).using(delay=60).enqueue()
+
+    def freeze(record, now):
+        assert app.jobs.cancel(job.id).state == "cancelled"
+        return controls.pause(record, now)
+
+    with pytest.raises(StoreBusy):
+        app.client.store.change(job.id, freeze)
+    assert app.jobs.get(job.id).state == "cancelled"
+
+
+@pytest.mark.parametrize("count", [3, 3000])
+def test_batches_that_race_for_keys_in_opposite_orders_have_one_winner(url, count):
+    def add(step):
+        noop = noop_on(app := App(url))
+        try:
+            return len(app.enqueue_many(noop.using(key=str(n)).prepare() for n in keys[::step]))
+        except KeyHeld:
+            return 0
+
+    keys = range(count)
+    with ThreadPoolExecutor(4) as pool:
+        assert sorted(pool.map(add, [1, -1] * 2)) == [0, 0, 0, count]
+
+
+@pytest.mark.parametrize("read_after", [0, 0.004, 0.01])
+def test_the_estimate_of_the_databases_clock_brackets_it(read_after):
+    steady = [0.0]
+    clock = DatabaseClock(Clock(lambda: 0, lambda: steady[0]))
+    for ahead in (5, 5, 3605, -60):
+        clock.note(round((ahead + steady[0] + read_after) * 1e6), steady[0], steady[0] + 0.01)
+        steady[0] += 1
+        true = (ahead + steady[0]) * 1e6
+        assert true - 10_200 <= clock.clock.now() <= true <= clock.skew() <= true + 10_200
