@@ -5,7 +5,7 @@ import platform
 import sqlite3
 import sys
 
-from benchmarks import accept, balance, drain, footprint, lateness, pagestats, stages
+from benchmarks import accept, balance, cluster, drain, footprint, lateness, pagestats, stages
 
 PARTS = {
     "lateness": lateness.sparse,
@@ -18,6 +18,10 @@ PARTS = {
     "processes": stages.processes,
     "auto": balance.run,
     "pagestats": pagestats.run,
+    "cluster-lateness": cluster.timers,
+    "cluster-drain": cluster.drain,
+    "cluster-scaling": cluster.scaling,
+    "cluster-churn": cluster.churn,
 }
 
 

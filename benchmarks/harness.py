@@ -18,11 +18,11 @@ ROUNDS = int(os.environ.get("ROUNDS", "3"))
 
 
 @contextmanager
-def scratch() -> Iterator[Path]:
+def scratch(url: str | None = None) -> Iterator[Path]:
     """A folder with a new store, at which the benchmarks' app points."""
     # In the checkout, since a temporary folder is often in memory, where a sync costs nothing.
     with tempfile.TemporaryDirectory(prefix=".bench-", dir=ROOT) as name:
-        app.client.redirect(f"{name}/betimes.db")
+        app.client.redirect(url or f"{name}/betimes.db")
         try:
             yield Path(name)
         finally:
@@ -36,7 +36,7 @@ def process(folder: Path, *arguments: str) -> Iterator[subprocess.Popen[bytes]]:
         child = subprocess.Popen(
             [sys.executable, "-m", *arguments],
             cwd=folder,
-            env=os.environ | {"PYTHONPATH": str(ROOT), "BETIMES_DB": str(folder / "betimes.db")},
+            env=os.environ | {"PYTHONPATH": str(ROOT), "BETIMES_DB": app.client.store.address},
             stdout=log,
             stderr=log,
         )

@@ -17,12 +17,12 @@ def sparse() -> None:
     ours: Rounds = []
     bare: Rounds = []
     for seed in range(ROUNDS):
-        offsets = _offsets(1_000, seed)
+        offsets = scatter(1_000, seed)
         with scratch() as folder, server(folder):
-            ours.append(_fire(offsets, lead=1))
+            ours.append(fire(offsets, lead=1))
         bare.append(_bare_wait(offsets))
-    p50, p99 = _report("Betimes", ours)
-    bare_p50, bare_p99 = _report("bare wait", bare)
+    p50, p99 = report("Betimes", ours)
+    bare_p50, bare_p99 = report("bare wait", bare)
     verdict("never early", min(map(min, ours)) >= 0)
     verdict(f"p50 within 0.3 ms of the bare wait ({p50 - bare_p50:+.2f})", p50 - bare_p50 <= 0.3)
     verdict(f"p99 within 1 ms of the bare wait ({p99 - bare_p99:+.2f})", p99 - bare_p99 <= 1)
@@ -36,11 +36,11 @@ def loaded() -> None:
         fill(1_000_000, lambda number: 3_600 + number * 7_919 % 86_400)
         with server(folder):
             for seed in range(ROUNDS):
-                offsets = _offsets(50_000, seed)
-                ours.append(_fire(offsets, lead=3))
+                offsets = scatter(50_000, seed)
+                ours.append(fire(offsets, lead=3))
                 bare.append(_bare_wait(offsets))
-    _, p99 = _report("Betimes", ours)
-    _report("bare wait", bare)
+    _, p99 = report("Betimes", ours)
+    report("bare wait", bare)
     verdict("never early", min(map(min, ours)) >= 0)
     verdict("p99 under 5 ms", p99 < 5)
 
@@ -55,17 +55,17 @@ def wake() -> None:
                 time.sleep(0.02)
                 calls.append((time.time(), stamp.enqueue().id))
             ours.append([(app.jobs.wait(id).result - called) * 1000 for called, id in calls])
-    p50, _ = _report("Betimes", ours)
+    p50, _ = report("Betimes", ours)
     verdict("p50 under 5 ms", p50 < 5)
 
 
-def _offsets(count: int, seed: int) -> list[float]:
+def scatter(count: int, seed: int) -> list[float]:
     """In random order, so that jobs do not fall due in the order in which they are stored."""
     generator = random.Random(seed)
     return [generator.uniform(0, 10) for _ in range(count)]
 
 
-def _fire(offsets: Sequence[float], lead: float) -> list[float]:
+def fire(offsets: Sequence[float], lead: float) -> list[float]:
     start = time.time() + lead
     jobs = app.enqueue_many(
         stamp.using(delay=start + offset - time.time()).prepare() for offset in offsets
@@ -88,7 +88,7 @@ def _bare_wait(offsets: Sequence[float]) -> list[float]:
     return late
 
 
-def _report(name: str, rounds: Rounds) -> tuple[float, float]:
+def report(name: str, rounds: Rounds) -> tuple[float, float]:
     p50 = [percentile(values, 50) for values in rounds]
     p99 = [percentile(values, 99) for values in rounds]
     worst = max(map(max, rounds))

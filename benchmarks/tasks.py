@@ -19,5 +19,10 @@ def stamp() -> float:
 
 
 @app.task
+def wait() -> None:
+    time.sleep(0.02)
+
+
+@app.task
 def build(village: int, house: str) -> None:
     pass
