@@ -12,6 +12,9 @@ from betimes import Pipeline
 SECONDS = 8.0
 SEARCH_SECONDS = 1.5
 CHOICES = ((4, 16, 32, 64, 128), (1, 2, 4), (4, 16, 32, 64, 128))
+WIDEST = (128, 2, 128)
+
+Setting = tuple[int, ...]
 
 FIRST: Load = (0.02, 15_000, 0.002)
 SECOND: Load = (0.002, 15_000, 0.04)
@@ -19,26 +22,37 @@ SECOND: Load = (0.002, 15_000, 0.04)
 
 def run() -> None:
     """items a second over 8 s from a cold start, then 8 s after the slow wait moves to the end"""
-    best = [_search(load) for load in (FIRST, SECOND)]
+    loads = [FIRST, SECOND]
     auto: list[list[float]] = []
-    fixed: list[list[float]] = []
+    fixed: list[dict[Setting, list[float]]] = [
+        {each: [] for each in _search(load)} for load in loads
+    ]
     for _ in range(ROUNDS):
-        auto.append(_rates(("auto",) * 3, [FIRST, SECOND], SECONDS))
-        fixed.append([_rates(best[0], [FIRST], SECONDS)[0], _rates(best[1], [SECOND], SECONDS)[0]])
+        auto.append(_rates(("auto",) * 3, loads, SECONDS))
+        for load, finalists in zip(loads, fixed, strict=True):
+            for setting, rates in finalists.items():
+                rates += _rates(setting, [load], SECONDS)
     for phase, name in enumerate(("from a cold start", "after the move")):
-        ours, theirs = [each[phase] for each in auto], [each[phase] for each in fixed]
-        print(f"  {name}: auto {spread(ours)}, fixed at {best[phase]} {spread(theirs)}")
+        ours = [each[phase] for each in auto]
+        best, theirs = max(fixed[phase].items(), key=lambda each: statistics.median(each[1]))
+        print(f"  {name}: auto {spread(ours)}, fixed at {best} {spread(theirs)}")
         share = statistics.median(ours) / statistics.median(theirs)
         verdict(f"85% of the best fixed setting ({share:.0%})", share >= 0.85)
 
 
-def _search(load: Load) -> tuple[int, ...]:
-    """Try every choice for each stage in turn, keeping the best so far for the others."""
-    best = [64, 2, 64]
+def _search(load: Load) -> set[Setting]:
+    """Try every choice for each stage in turn, keeping the best so far for the others.
+
+    Short runs are noisy, so the three best and the widest all go on to be run at full length.
+    """
+    best: Setting = WIDEST
+    seen: dict[Setting, float] = {}
     for stage, choices in enumerate(CHOICES):
-        settings = [(*best[:stage], choice, *best[stage + 1 :]) for choice in choices]
-        best = list(max(settings, key=lambda each: _rates(each, [load] * 2, SEARCH_SECONDS)[1]))
-    return tuple(best)
+        for setting in ((*best[:stage], choice, *best[stage + 1 :]) for choice in choices):
+            if setting not in seen:
+                seen[setting] = _rates(setting, [load] * 2, SEARCH_SECONDS)[1]
+        best = max(seen, key=seen.__getitem__)
+    return {WIDEST, *sorted(seen, key=seen.__getitem__)[-3:]}
 
 
 def _rates(workers: tuple[Any, ...], loads: list[Load], seconds: float) -> list[float]:

@@ -57,6 +57,13 @@ def test_the_dial_follows_a_load_that_changes(seed):
     assert model.run(30, 0.001, 1, 1e9)[1] < 2
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_work_that_scales_gets_its_workers_within_a_second_and_keeps_them(seed):
+    model = Model(seed)
+    model.run(1, 0.02, 999, 1e9)
+    assert model.run(5, 0.02, 999, 1e9)[1] == pytest.approx(128)
+
+
 @pytest.mark.parametrize("moment", range(12))
 def test_work_that_slows_at_any_moment_of_a_trial_soon_gets_its_workers(moment):
     model = Model(moment)

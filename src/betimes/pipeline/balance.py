@@ -17,6 +17,7 @@ SLACK = 0.5
 WINDOW = 0.1
 FIRST_REST = 1.5
 LONGEST_REST = 30.0
+MEMORY = 10.0
 
 
 class Reading(NamedTuple):
@@ -39,6 +40,11 @@ class Pace(NamedTuple):
         growth = self.workers / other.workers - 1
         return self.rate >= other.rate * (1 + 0.2 * growth if growth > 0 else 0.9)
 
+    def scales(self, other: "Pace") -> bool:
+        """Whether these are more workers, each nearly as fast: they are not in each other's way."""
+        each, other_each = self.rate / self.workers, other.rate / other.workers
+        return self.workers > other.workers and each >= 0.85 * other_each
+
 
 class Dial:
     """Chooses one stage's workers from its readings. It touches no clock and no thread."""
@@ -54,6 +60,9 @@ class Dial:
         """From before the change that is on trial."""
         self._refused: Pace | None = None
         """From the trial that has just been undone."""
+        self._scaled: Pace | None = None
+        """From before the last rise that paid in full. While that holds, fewer cannot do as well."""
+        self._scaled_at = 0.0
         self._is_changing = False
         self._slack_since: float | None = None
         self._grows = True
@@ -92,9 +101,15 @@ class Dial:
             return self._shed(at, share)
         self._slack_since = None
         now = Pace(self.workers, rate)
+        stride = 2
         if trial is not None:
-            if not now.beats(trial):
+            if now.scales(trial):
+                self._scaled, self._scaled_at = trial, at
+                stride = 4 if self._tries_fewer else 2
+            elif not now.beats(trial):
                 self._refused, self._cost = now, trial.workers / trial.rate
+                if now.workers > 2 * trial.workers:
+                    return trial.workers  # A plain doubling comes next.
                 self._grows = not self._grows or not self._tries_fewer
                 self._rest_until = at + self._rest
                 self._rest = min(2 * self._rest, LONGEST_REST)
@@ -102,6 +117,7 @@ class Dial:
         elif not 0.5 < cost / old_cost < 2:
             # The work itself has changed, so what was learnt about it no longer holds.
             self._start_afresh()
+            self._scaled = None
             if not was_changing and refused is None:
                 # This rate mixes the old work with the new, so no trial can be judged by it.
                 self._is_changing = True
@@ -111,14 +127,14 @@ class Dial:
             self._grows, self._rest_until = True, 0
         if at < self._rest_until:
             return self.workers
-        if self.workers == 1:
+        scaled = self._scaled if at < self._scaled_at + MEMORY else None
+        if self.workers == 1 or (scaled is not None and now.scales(scaled)):
             self._grows = True
         elif self._grows and self.workers >= most and self._tries_fewer:
             self._grows, self._rest_until = False, at + self._rest
             return self.workers
-        wanted = (
-            max(min(2 * self.workers, most), self.workers) if self._grows else self.workers // 2
-        )
+        more = max(min(stride * self.workers, most), self.workers)
+        wanted = more if self._grows else self.workers // 2
         if wanted != self.workers:
             self._trial = now
         return wanted
