@@ -57,11 +57,13 @@ def run() -> None:
         rounds = [(measure(LOOP)[0], measure(COMMAND)[0]) for _ in range(ROUNDS)]
         _copy_pages(folder, 10)
         _, large = measure(COMMAND, watch_memory=True)
+        _copy_pages(folder, 40)
+        _, huge = measure(COMMAND, watch_memory=True)
     loop, ours = zip(*rounds, strict=True)
     ratio = statistics.median(ours) / statistics.median(loop)
     print(f"  {totals[COPIES][0]:,} pages, one loop: {spread(loop)} pages/s")
     print(f"  {totals[COPIES][0]:,} pages, pagestats: {spread(ours)} pages/s")
-    for copies, (main, *workers) in ((1, small), (10, large)):
+    for copies, (main, *workers) in ((1, small), (10, large), (40, huge)):
         parsers = " and ".join(f"{peak:.0f}" for peak in workers)
         print(f"  {totals[copies][0]:,} pages, peak MB: main process {main:.0f}, parsers {parsers}")
     # A parser's peak is set by the largest page that it meets, and in one copy only one parser

@@ -27,8 +27,12 @@ def free_ports(count):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
 )
-def test_the_examples_run(site, page):
-    text = page.read_text()
+def test_the_examples_run(site, page, request):
+    text = re.sub(
+        r"(?<=--db )postgresql://\S+/\w+",
+        lambda _: request.getfixturevalue("postgresql").create_database(),
+        page.read_text(),
+    )
     if "\ncurl " in text:
         find("curl", "curl")
     api, receiver = free_ports(2)
@@ -57,6 +61,11 @@ def test_the_examples_run(site, page):
                 run("sh", "-c", line)
     if "receiver.py" in text:
         eventually(lambda: site.jobs.count(state="done"))
+
+
+@pytest.mark.parametrize("name", ["nginx.conf", "betimes.service"])
+def test_the_docs_show_the_files_that_are_deployed(name):
+    assert (ROOT / "deploy" / name).read_text() in (ROOT / "docs/cluster.md").read_text()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

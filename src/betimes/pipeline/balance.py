@@ -61,7 +61,7 @@ class Dial:
         self._refused: Pace | None = None
         """From the trial that has just been undone."""
         self._scaled: Pace | None = None
-        """From before the last rise that paid in full. While that holds, fewer cannot do as well."""
+        """From before the last rise that paid in full. While it holds, fewer would do worse."""
         self._scaled_at = 0.0
         self._is_changing = False
         self._slack_since: float | None = None
