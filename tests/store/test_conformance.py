@@ -185,6 +185,14 @@ def test_large_payloads_arrive_whole_in_bounded_claims_and_pages(store, worker):
     assert seen == added
 
 
+def test_many_large_results_are_recorded_whole(store, worker):
+    added, result = add(store, *[job()] * 30), f'"{"é" * 500_000}"'
+    assert (
+        store.settle([Outcome(each, "done", result=result) for each in claim(store, worker)]) == 30
+    )
+    assert {store.get(id).result for id in added} == {result}
+
+
 def test_racing_workers_and_cancels_give_each_job_to_one(store, connect, join):
     added = add(store, *[job()] * 300)
 

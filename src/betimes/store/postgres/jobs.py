@@ -1,14 +1,17 @@
 """The SQL for callers: adding, finding, changing and pruning jobs."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from operator import attrgetter
+from typing import TypeVar
 
 import msgspec
 
 from betimes.job import Ref
 from betimes.store.postgres.sql import Call, Sql, numbers, texts
 from betimes.store.records import PAGE_BYTES, Filter, Record
+
+T = TypeVar("T")
 
 STATEMENT_BYTES = 4 << 20
 
@@ -106,14 +109,19 @@ def lock_holders(keys: Collection[str]) -> Call:
     return _LOCK_HOLDERS(keys=texts(keys))
 
 
-def insert(records: Sequence[Record]) -> Iterator[Call]:
-    """Statements of bounded size."""
+def in_parts(rows: Sequence[T], text_size: Callable[[T], int]) -> Iterator[Sequence[T]]:
+    """Slices that each make a statement of bounded size."""
     start = size = 0
-    for end, record in enumerate(records, 1):
-        size += 300 + len(record.payload) + len(record.result or "")
-        if size > STATEMENT_BYTES or end == len(records):
-            yield _INSERT(**_columns(records[start:end], _TYPES))
+    for end, row in enumerate(rows, 1):
+        size += 300 + text_size(row)
+        if size > STATEMENT_BYTES or end == len(rows):
+            yield rows[start:end]
             start, size = end, 0
+
+
+def insert(records: Sequence[Record]) -> Iterator[Call]:
+    for part in in_parts(records, lambda each: len(each.payload) + len(each.result or "")):
+        yield _INSERT(**_columns(part, _TYPES))
 
 
 def update(records: Sequence[Record]) -> list[Call]:

@@ -134,6 +134,11 @@ class PostgresStore:
             raise
 
     def settle(self, outcomes: Sequence[Outcome]) -> int:
+        # Large results go in several transactions, or one might never finish within its time-out.
+        parts = jobs.in_parts(outcomes, lambda each: len(each.result or each.error or ""))
+        return sum(map(self._settle, parts))
+
+    def _settle(self, outcomes: Sequence[Outcome]) -> int:
         preparations, updates = claims.settle(outcomes)
         results = self.database.run(*preparations, *updates, chore=True)
         soon = self.clock.now() + WAKE_WITHIN
