@@ -158,4 +158,6 @@ class _FirstStage:
             self._items = 0.7 * self._items + items
             self._seconds, seconds = 0.7 * self._seconds + seconds, 0
         soon = row.workers * WINDOW / SECOND * self._items / (self._seconds + seconds or 1)
+        if (rate := self._crew.post.stage.rate) is not None:
+            soon = min(soon, rate * WINDOW / SECOND)
         return int(soon) + (len(self._inbox.takers) or -len(self._inbox.entries))
