@@ -64,6 +64,16 @@ def test_work_that_scales_gets_its_workers_within_a_second_and_keeps_them(seed):
     assert model.run(5, 0.02, 999, 1e9)[1] == pytest.approx(128)
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_work_that_slows_tenfold_gets_its_workers_in_one_step(seed):
+    model = Model(seed)
+    model.run(5, 0.002, 999, 2000)
+    before = model.dial.workers
+    while model.dial.workers == before:
+        model.run(0.025, 0.02, 999, 2000)
+    assert model.dial.workers >= 8 * before
+
+
 @pytest.mark.parametrize("moment", range(12))
 def test_work_that_slows_at_any_moment_of_a_trial_soon_gets_its_workers(moment):
     model = Model(moment)

@@ -63,7 +63,8 @@ class Dial:
         self._scaled: Pace | None = None
         """From before the last rise that paid in full. While it holds, fewer would do worse."""
         self._scaled_at = 0.0
-        self._is_changing = False
+        self._cost_before = 0.0
+        """An item's time before the work changed, while the new work is being measured."""
         self._slack_since: float | None = None
         self._grows = True
         self._rest = FIRST_REST
@@ -93,7 +94,7 @@ class Dial:
     def _choose(self, at: float, rate: float, share: float, most: int) -> int:
         trial, self._trial = self._trial, None
         refused, self._refused = self._refused, None
-        was_changing, self._is_changing = self._is_changing, False
+        cost_before, self._cost_before = self._cost_before, 0
         cost = share * self.workers / rate if rate else 0
         old_cost, self._cost = self._cost or cost, cost
         if share < SATURATED:
@@ -101,7 +102,8 @@ class Dial:
             return self._shed(at, share)
         self._slack_since = None
         now = Pace(self.workers, rate)
-        stride = 2
+        # Work that has slowed needs more workers in proportion, to keep the rate that it had.
+        stride = max(round(cost / cost_before), 2) if cost_before and self._tries_fewer else 2
         if trial is not None:
             if now.scales(trial):
                 self._scaled, self._scaled_at = trial, at
@@ -118,9 +120,9 @@ class Dial:
             # The work itself has changed, so what was learnt about it no longer holds.
             self._start_afresh()
             self._scaled = None
-            if not was_changing and refused is None:
+            if not cost_before and refused is None:
                 # This rate mixes the old work with the new, so no trial can be judged by it.
-                self._is_changing = True
+                self._cost_before = old_cost
                 return self.workers
         elif refused is not None and refused.workers > now.workers and refused.beats(now):
             # The trial lost to a rate that has not come back, so it deserves another at once.
