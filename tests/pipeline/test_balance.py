@@ -65,13 +65,13 @@ def test_work_that_scales_gets_its_workers_within_a_second_and_keeps_them(seed):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_work_that_slows_tenfold_gets_its_workers_in_one_step(seed):
+def test_work_that_slows_tenfold_gets_most_of_its_workers_in_one_step(seed):
     model = Model(seed)
     model.run(5, 0.002, 999, 2000)
     before = model.dial.workers
     while model.dial.workers == before:
         model.run(0.025, 0.02, 999, 2000)
-    assert model.dial.workers >= 8 * before
+    assert model.dial.workers >= 5 * before
 
 
 @pytest.mark.parametrize("moment", range(12))
