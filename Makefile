@@ -13,7 +13,7 @@ run: $(VENV)/.has-run
 test: $(VENV)/.has-dev
 	@# The tests start hundreds of processes, which must not each compile the package anew.
 	$(BIN)/python -m compileall -q src tests
-	$(BIN)/pytest -m "not install" --numprocesses 2 --dist worksteal
+	$(BIN)/pytest -m "not install" --numprocesses 4 --dist worksteal
 
 test-install: $(VENV)/.has-dev
 	$(BIN)/pytest -m install
