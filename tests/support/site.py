@@ -201,6 +201,7 @@ def request(port, method, path, body=None, headers=None, timeout=30):
     if isinstance(body, dict | list):
         body = json.dumps(body)
     with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=timeout)) as connection:
+        connection.connect()
         # A server that refuses a large body may answer and hang up before all of it is sent.
         with suppress(BrokenPipeError, ConnectionResetError):
             connection.request(method, path, body, headers or {})
