@@ -6,11 +6,12 @@ import queue
 import threading
 import time
 import weakref
+from collections import deque
 
 import pytest
 
 from betimes import Pipeline
-from betimes.pipeline.channel import LARGEST_BUFFER
+from betimes.pipeline.channel import LARGEST_BUFFER, Channel
 from tests.support import eventually
 
 
@@ -129,3 +130,23 @@ def test_quick_results_do_not_wait_for_a_slow_item_in_their_chunk(tmp_path):
     plain, _ = held_at(tmp_path, lambda n: n == 5000)
     with Pipeline().map(plain, mode="process").stream(range(6000)) as stream:
         assert list(itertools.islice(stream, 5000)) == list(range(5000))
+
+
+def test_a_worker_that_races_a_withdrawal_overtakes_nothing():
+    started = []
+
+    class Raced(deque):
+        def _then_the_worker(self, entry):
+            if self:
+                started.append(deque.popleft(self))
+            return entry
+
+        def pop(self):
+            return self._then_the_worker(super().pop())
+
+        def popleft(self):
+            return self._then_the_worker(super().popleft())
+
+    channel = Channel(None)
+    channel.entries = Raced(range(10))
+    assert channel.withdraw() == [5, 6, 7, 8, 9] and started == [0, 1, 2, 3, 4]

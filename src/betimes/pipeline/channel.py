@@ -8,6 +8,7 @@ threads pay for many items, yet a lone item wakes a taker at once.
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, Protocol
 
 from betimes.pipeline.bells import Bell, ring_all, ring_one
@@ -118,6 +119,14 @@ class Channel(Drain):
     def give_back(self, entries: Sequence[Entry]) -> None:
         self.entries.extendleft(reversed(entries))
         self._ring(len(entries))
+
+    def withdraw(self) -> list[Entry]:
+        """Empty it from the back, so that nothing a taker gets meanwhile overtakes the rest."""
+        withdrawn = []
+        with suppress(IndexError):
+            while True:
+                withdrawn.append(self.entries.pop())
+        return withdrawn[::-1]
 
     def take(self, most: int) -> list[Entry]:
         taken = []

@@ -131,7 +131,7 @@ class Feeder:
             first: Attempt = inbox.entries[0][0]
             if is_stopping or abs(now - first.claim.ready_at) >= PATIENCE:
                 self._pace, self._is_stalled = None, True
-                entries = inbox.take(len(inbox.entries))
+                entries = inbox.withdraw()
                 # A job whose batch failed has started, and only this worker knows to run it alone.
                 inbox.give_back(
                     [entry for entry in entries if entry[0].is_solo and not is_stopping]
