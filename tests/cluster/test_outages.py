@@ -56,6 +56,7 @@ def test_an_outage_gives_503_in_time_loses_nothing_and_fails_no_job(fragile, tmp
         assert time.monotonic() - began < 15
         assert {(each.status, each.headers["retry-after"]) for each in answers} == {(503, "1")}
         eventually(lambda: all("is unavailable" in node.log for node in nodes))
+        assert not any("works again" in node.log for node in nodes)
         fragile.start() if fault in MODES else wire.mend()
 
         for node in nodes:

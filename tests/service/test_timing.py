@@ -16,13 +16,9 @@ from tests.support.site import on_both_stores
 @on_both_stores
 def test_controls_racing_the_due_instant_tell_the_truth(site):
     site.worker(), site.worker()
-    chance = random.Random(2)
-    jobs = site.add_many([("mark", None, {"delay": 1 + n / 500}) for n in range(3000)])
-    plans = [(job, chance.choice(["cancel", "move"]), chance.uniform(-0.07, 0.01)) for job in jobs]
+    mark = site.app.task(name="mark")(lambda: None)
 
-    def race(plan):
-        job, control, offset = plan
-        time.sleep(max(job.due_at.timestamp() + offset - time.time(), 0))
+    def race(job, control):
         try:
             if control == "cancel":
                 return "cancelled", site.jobs.cancel(job.id)
@@ -31,8 +27,20 @@ def test_controls_racing_the_due_instant_tell_the_truth(site):
             assert job.due_at.timestamp() - time.time() <= 0.05
             return "too late", job
 
-    with ThreadPoolExecutor(48) as pool:
-        verdicts = list(pool.map(race, plans))
+    def racer(seed):
+        """Aims by how long its last call took, so that on a slow store too some races are won."""
+        chance, lag, verdicts = random.Random(seed), 0, []
+        for _ in range(64):
+            job = mark.using(delay=0.08 + 2 * lag).enqueue()
+            aim = job.due_at.timestamp() + chance.uniform(-0.07, 0.01) - lag
+            time.sleep(max(aim - time.time(), 0))
+            began = time.monotonic()
+            verdicts.append(race(job, chance.choice(["cancel", "move"])))
+            lag = time.monotonic() - began
+        return verdicts
+
+    with ThreadPoolExecutor(32) as pool:
+        verdicts = [verdict for some in pool.map(racer, range(32)) for verdict in some]
     site.settled()
 
     starts = defaultdict(list)

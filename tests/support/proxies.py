@@ -122,8 +122,10 @@ class _Link:
         self._wire, self._client, self._server = wire, client, server
 
     def start(self):
-        for end, pump in ((self._client, self._up), (self._server, self._down)):
+        # Both before either pump, which may close them at once.
+        for end in (self._client, self._server):
             end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for pump in (self._up, self._down):
             threading.Thread(target=self._run, args=(pump,), daemon=True).start()
 
     def close(self):

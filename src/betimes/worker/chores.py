@@ -71,9 +71,11 @@ def prune(store: Store) -> float:
 
 
 def warn_of_unserved(store: Store, lease: Lease, warned: set[str]) -> float:
-    if not lease.covers(lease.worker):
-        return 1
+    has_joined = lease.covers(lease.worker)
+    # Asked in any case, because a step that returns is taken to mean that the store works.
     unserved = set(queues.unserved(store, store.clock.now()))
+    if not has_joined:
+        return 1
     for queue in sorted(unserved - warned):
         log.warning("jobs are due for %s, which no running worker serves", queues.describe(queue))
     warned.clear()

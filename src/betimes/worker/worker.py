@@ -70,7 +70,9 @@ class Worker:
     def _step(self, dispatcher: Dispatcher, trouble: Trouble) -> None:
         try:
             pause = dispatcher.step()
-            trouble.over()
+            # Without its lease a step does not try the store, so it proves nothing.
+            if self._lease.covers(self._lease.worker):
+                trouble.over()
         except StoreError as error:
             time.sleep(trouble.met(error))
             pause = 0
