@@ -12,7 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from betimes import App, KeyHeld, StoreBusy, StoreError
+from betimes import App, KeyHeld, StoreBusy, StoreError, offers
+from betimes.options import Target
 from betimes.store import Outcome, Want
 from betimes.store.sqlite import database, schema
 from tests.support import eventually
@@ -109,6 +110,15 @@ def test_a_store_of_every_released_format_opens_whole(fixture, tmp_path, work):
     app.task(name="build")(lambda house: house)
     work(app)
     assert app.jobs.wait("running", timeout=20).result == "färm"
+
+
+def test_the_tasks_that_a_format_1_store_has_noted_survive_its_migration(tmp_path):
+    path = shutil.copy(Path(__file__).parent / "formats/0001.sqlite", tmp_path)
+    noted = '{"bé":{"queue":"task:bé","task":"bé","url":null,"attempts":3,"retain":7}}'
+    sql(path, f"INSERT INTO betimes_settings VALUES ('tasks', '{noted}')")
+    assert offers.announced(App(path).client.store.settings()) == {
+        "bé": offers.Offer(Target("task:bé", "bé", None, 3, 7), http=False)
+    }
 
 
 def test_processes_that_start_together_make_one_store(tmp_path):

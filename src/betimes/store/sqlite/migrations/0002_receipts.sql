@@ -8,3 +8,10 @@ CREATE TABLE betimes_receipts (
 );
 
 CREATE INDEX betimes_receipts_expiry ON betimes_receipts (expires_at);
+
+-- Each noted task gains `http`. It is false until the task's own process announces it again.
+UPDATE betimes_settings SET value = (
+    SELECT json_group_object(
+        task.key, json_object('target', json(task.value), 'http', json('false'))
+    ) FROM json_each(betimes_settings.value) AS task
+) WHERE name = 'tasks';
