@@ -10,6 +10,7 @@ from pathlib import Path
 from benchmarks import harness
 from benchmarks.harness import ROUNDS, spread, verdict
 from benchmarks.tasks import app
+from tests.support.daemons import free_port, is_listening
 
 SECONDS = 5
 QUERY = "/?delay=3600&operate=build&village=7&house=farm"
@@ -44,13 +45,13 @@ def _betimes(path: str, *, posts: bool) -> float:
 
 
 def _empty() -> float:
-    port = harness.free_port()
+    port = free_port()
     command = ("granian", "--interface=asginl", "--loop=uvloop", "--http=1", "--no-ws")
     with (
         harness.scratch() as folder,
         harness.process(folder, *command, f"--port={port}", "benchmarks.peers:empty"),
     ):
-        harness.until(lambda: harness.is_listening(port))
+        harness.until(lambda: is_listening(port))
         return _load(folder, port, QUERY, posts=False)[1]
 
 

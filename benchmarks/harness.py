@@ -1,7 +1,6 @@
 """Real servers in scratch folders, and the arithmetic that the benchmarks share."""
 
 import os
-import socket
 import statistics
 import subprocess
 import sys
@@ -12,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.tasks import app, noop
+from tests.support.daemons import free_port, is_listening
 
 ROOT = Path(__file__).parent.parent
 ROUNDS = int(os.environ.get("ROUNDS", "3"))
@@ -61,17 +61,6 @@ def fill(count: int, delay: Callable[[int], float]) -> None:
     for start in range(0, count, 50_000):
         numbers = range(start, min(start + 50_000, count))
         app.enqueue_many(noop.using(delay=delay(number)).prepare() for number in numbers)
-
-
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
-
-
-def is_listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def until(condition: Callable[[], object], pause: float = 0.01, timeout: float = 60) -> float:

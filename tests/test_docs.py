@@ -1,7 +1,6 @@
 """Runs the examples of each page, in order, as a reader would."""
 
 import re
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -9,19 +8,11 @@ from pathlib import Path
 import pytest
 
 from tests.support import eventually
-from tests.support.daemons import find
+from tests.support.daemons import find, free_port
 from tests.support.site import ROOT
 
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.S | re.M)
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def free_ports(count):
-    probes = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [str(probe.getsockname()[1]) for probe in probes]
-    for probe in probes:
-        probe.close()
-    return ports
 
 
 @pytest.mark.parametrize(
@@ -35,7 +26,7 @@ def test_the_examples_run(site, page, request):
     )
     if "\ncurl " in text:
         find("curl", "curl")
-    api, receiver = free_ports(2)
+    api, receiver = str(free_port()), str(free_port())
     text = re.sub(r"\b8000\b", receiver, re.sub(r"\b3000\b", api, text))
     site.env |= {"PATH": f"{Path(sys.executable).parent}:{site.env['PATH']}", "BETIMES_PORT": api}
 

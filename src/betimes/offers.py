@@ -7,7 +7,7 @@ import msgspec
 
 from betimes.errors import StoreError
 from betimes.options import Target
-from betimes.store import Store
+from betimes.store import Store, queues
 
 FRESH = 0.25
 
@@ -55,6 +55,6 @@ class Served:
         return known
 
     def _read(self) -> dict[str, Offer]:
-        queues = {queue for peer in self._store.peers() if not peer.exited for queue in peer.serves}
+        served = queues.served_by_workers(self._store)
         offers = announced(self._store.settings())
-        return {name: offer for name, offer in offers.items() if offer.target.queue in queues}
+        return {name: offer for name, offer in offers.items() if offer.target.queue in served}

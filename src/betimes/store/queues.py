@@ -30,9 +30,13 @@ def is_served(queue: str, served: Container[str]) -> bool:
     return queue in served or queue[: queue.index(":") + 1] in served
 
 
+def served_by_workers(store: Store) -> set[str]:
+    return {queue for peer in store.peers() if not peer.exited for queue in peer.serves}
+
+
 def unserved(store: Store, until: int) -> list[str]:
     """The queues that have a job due by `until`, and no live worker that can run it."""
-    served = {queue for peer in store.peers() if not peer.exited for queue in peer.serves}
+    served = served_by_workers(store)
     return [queue for queue in store.heads(until) if not is_served(queue, served)]
 
 
