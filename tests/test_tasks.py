@@ -52,7 +52,7 @@ def test_the_public_names():
     assert " ".join(betimes.__all__) == (
         "App BetimesError Checkpoint Clock CurrentJob Fail Feed Instead InvalidJob Job JobNotFound "
         "KeyHeld Pipeline PreparedJob Report Retry StageReport Stop StoreBusy StoreError Task "
-        "TooLate WorkerLost WrongState current_job current_worker"
+        "TooLate WorkerLost WrongState current_connection current_job current_worker"
     )
     assert all(getattr(betimes, name).__doc__ for name in betimes.__all__)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from betimes.app import App
     from betimes.clock import Clock
-    from betimes.current import CurrentJob, current_job
+    from betimes.current import CurrentJob, current_connection, current_job
     from betimes.errors import (
         BetimesError,
         InvalidJob,
@@ -30,7 +30,7 @@ else:
     _HOMES = {
         "app": "App",
         "clock": "Clock",
-        "current": "CurrentJob current_job",
+        "current": "CurrentJob current_connection current_job",
         "errors": "BetimesError InvalidJob JobNotFound KeyHeld StoreBusy StoreError TooLate "
         "WrongState",
         "job": "Job",
@@ -44,6 +44,8 @@ else:
     }
 
     def __getattr__(name):
+        if name == "testing":
+            return importlib.import_module("betimes.testing")
         for home, names in _HOMES.items():
             if name in names.split():
                 value = globals()[name] = getattr(importlib.import_module(f"betimes.{home}"), name)
@@ -79,6 +81,7 @@ __all__ = [
     "TooLate",
     "WorkerLost",
     "WrongState",
+    "current_connection",
     "current_job",
     "current_worker",
 ]

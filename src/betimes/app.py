@@ -9,12 +9,15 @@ from typing import Any, ParamSpec, TypeVar, Unpack, overload
 from betimes import references
 from betimes.client import Client
 from betimes.clock import Clock
+from betimes.connections import Connection
 from betimes.errors import InvalidJob, shown
+from betimes.failures import with_hook
+from betimes.holding import names_for
 from betimes.job import Job
 from betimes.jobs import AsyncJobs, Jobs
 from betimes.options import check_integer
 from betimes.pipeline.pipeline import Pipeline
-from betimes.store import Accepted, NewJob
+from betimes.store import NewJob, holds
 from betimes.task import BatchTask, Definition, PipelineTask, PreparedJob, Task
 from betimes.task_options import JobOptions, TaskOptions, pipeline_settings, task_settings
 from betimes.times import Duration, duration, to_datetime
@@ -41,6 +44,7 @@ class App:
     ) -> None:
         self.client = Client(db, clock or Clock())
         self._tasks: dict[str, Definition[...]] = {}
+        self._by_any_name: dict[str, Definition[...]] = {}
         self.tasks: Mapping[str, Definition[...]] = MappingProxyType(self._tasks)
         self.jobs = Jobs(self.client)
         self.ajobs = AsyncJobs(self.jobs)
@@ -78,20 +82,30 @@ class App:
         - `batch`: the handler takes a list of up to this many items, each of which is a job. The
           first waits at most `within` for the others.
         - `http=False`: it cannot be enqueued over HTTP.
+        - `rate`: at most this many of its jobs start each second, on all workers together.
+        - `transactional`: what it writes through `current_connection()` commits with its
+          completion. True, or a function such as `Session.begin` for your ORM's transaction.
+        - `cron`: run it on a schedule such as "0 3 * * *" or "@daily", in the zone `tz`. Of ticks
+          that were `missed`, it runs the "latest", runs "all", or is to "skip" them.
+        - `aliases`: its earlier names, which waiting jobs may still have.
+        - `on_failure`: a function or task that is given each job that fails for good.
         """
 
         def register(handler: Any) -> Definition[...]:
             if not callable(handler):
                 raise TypeError(f"app.task takes a function, not {shown(handler)}; use name=")
             settings = task_settings(self, self.client, handler, options)
+            settings, hook = with_hook(settings, options.get("on_failure"))
             if batch is not None:
+                if settings.schedule is not None:
+                    raise InvalidJob("a task cannot have both cron and batch")
                 wait = DEFAULT_WITHIN if within is None else within
                 duration("within", wait)
                 size = check_integer("batch", batch, 1, MAX_BATCH)
-                return self._add(BatchTask(settings, handler, size, wait))
+                return self._add(BatchTask(settings, handler, size, wait), hook)
             if within is not None:
                 raise InvalidJob("within needs batch")
-            return self._add(Task(settings, handler))
+            return self._add(Task(settings, handler), hook)
 
         return register if handler is None else register(handler)
 
@@ -104,24 +118,62 @@ class App:
         attempt, and the retry starts at the first stage. The options are those of `task`.
         """
         settings = pipeline_settings(self, self.client, name, pipeline, options)
-        return self._add(PipelineTask(settings, pipeline))
+        settings, hook = with_hook(settings, options.get("on_failure"))
+        return self._add(PipelineTask(settings, pipeline), hook)
 
-    def _add(self, task: D) -> D:
-        if task.name in self._tasks:
-            raise ValueError(f"a task named {task.name!r} exists; give this one another name")
-        self._tasks[task.name] = task
+    def _add(self, task: D, hook: Definition[...] | None) -> D:
+        added: list[Definition[...]] = [task] if hook is None else [task, hook]
+        for name in (name for each in added for name in each.names):
+            if name in self._by_any_name:
+                raise ValueError(f"a task named {name!r} exists; give this one another name")
+        for each in added:
+            self._tasks[each.name] = each
+            self._by_any_name |= dict.fromkeys(each.names, each)
         return task
+
+    def task_for(self, name: str) -> Definition[...] | None:
+        """The task that runs jobs stored under a name: its own, or one of its aliases."""
+        return self._by_any_name.get(name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return references.load_app, (*references.find(self), self.client.store.address)
 
-    def enqueue_many(self, prepared: Iterable[PreparedJob]) -> list[Job]:
+    def enqueue_many(
+        self, prepared: Iterable[PreparedJob], *, connection: Connection = None
+    ) -> list[Job]:
         """Store the results of `task.prepare(...)` in one commit: all of them, or none."""
-        return self._jobs(self.client.commits.add(self._new_jobs(prepared)))
+        return self.client.add(*self._new_jobs(prepared, connection))
 
-    async def aenqueue_many(self, prepared: Iterable[PreparedJob]) -> list[Job]:
+    async def aenqueue_many(
+        self, prepared: Iterable[PreparedJob], *, connection: Connection = None
+    ) -> list[Job]:
         """As `enqueue_many`, without blocking the event loop on the commit."""
-        return self._jobs(await self.client.commits.aadd(self._new_jobs(prepared)))
+        return await self.client.aadd(*self._new_jobs(prepared, connection))
+
+    def hold(self, task: str | None = None) -> None:
+        """Start no more jobs, or none of one task, until `release`. Jobs can still be added."""
+        store = self.client.store
+        names = names_for(store, self.tasks, task)
+        with store.edit() as edit:
+            holds.place(edit, names)
+
+    def release(self, task: str | None = None, *, shift: bool = False) -> int:
+        """End the hold that `hold` made with the same `task`.
+
+        With `shift`, each timer first gets back the time for which it was held. Returns how many
+        were moved.
+        """
+        store = self.client.store
+        names = names_for(store, self.tasks, task)
+        count = holds.give_back_time(store, names) if shift else 0
+        with store.edit() as edit:
+            holds.lift(edit, names)
+        return count
+
+    def holds(self) -> dict[str | None, datetime]:
+        """When each hold in force began, by its task. A hold on everything is under None."""
+        held = holds.read(self.client.store.settings())
+        return {task or None: to_datetime(since) for task, since in sorted(held.items())}
 
     def now(self) -> datetime:
         """The time by the store's clock, in UTC."""
@@ -131,7 +183,9 @@ class App:
         """Close the store's connections. They open again if the app is used again."""
         self.client.close()
 
-    def _new_jobs(self, prepared: Iterable[PreparedJob]) -> list[NewJob]:
+    def _new_jobs(
+        self, prepared: Iterable[PreparedJob], connection: Connection
+    ) -> tuple[list[NewJob], Connection]:
         # The caller's iterable runs to its end first, so never while the store is locked.
         jobs = []
         for item in prepared:
@@ -139,9 +193,9 @@ class App:
                 raise InvalidJob(f"enqueue_many takes task.prepare(...) results: {shown(item)}")
             if item.client is not self.client:
                 raise InvalidJob(f"task {item.target.task!r} belongs to another App")
+            if item.connection is not None and item.connection is not connection:
+                if connection is not None:
+                    raise InvalidJob("the jobs of one enqueue_many must share one connection")
+                connection = item.connection
             jobs.append(item.new_job())
-        return jobs
-
-    def _jobs(self, accepted: list[Accepted]) -> list[Job]:
-        now = self.client.now()
-        return [each.record.job(now) for each in accepted]
+        return jobs, connection

@@ -13,7 +13,9 @@ from betimes import fit, payloads
 from betimes.errors import InvalidJob
 
 _RAW_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
-_JOB_OPTIONS = frozenset({"delay", "at", "key", "if_exists", "priority", "attempts"})
+_JOB_OPTIONS = frozenset(
+    {"delay", "at", "key", "if_exists", "lane", "priority", "attempts", "connection"}
+)
 _SEQUENCES = (
     msgspec.inspect.CollectionType,
     msgspec.inspect.TupleType,

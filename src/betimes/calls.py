@@ -20,6 +20,7 @@ from betimes.pipeline.stage import Stage
 from betimes.retries import Fail
 from betimes.store import Claim
 from betimes.task import BatchTask, Definition, PipelineTask, Task
+from betimes.transactions import JobTransaction
 
 log = logging.getLogger("betimes")
 
@@ -40,8 +41,8 @@ def _misfit(error: InvalidJob) -> Fail:
 
 def caller(task: Runnable) -> Callable[[Any], Any]:
     """A function that runs one job, or one batch, where it sees no other's context variables."""
-    if isinstance(task, BatchTask):
-        return lambda claims: Context().run(_call, task, claims)
+    if isinstance(task, BatchTask) or task.settings.transactional:
+        return lambda work: Context().run(_call, task, work)
     handler, arguments_of, enter = task.handler, task.arguments.rebuild, running.set
 
     def call(claim: Claim) -> Any:
@@ -77,6 +78,14 @@ def call(task: Runnable, work: Claim | list[Claim]) -> Any:
 
 
 def _call(task: Runnable, work: Any) -> Any:
+    if not (option := task.settings.transactional):
+        return _invoke(task, work)
+    claims = work if isinstance(work, list) else [work]
+    transaction = JobTransaction(task.client.store, option if callable(option) else None, claims)
+    return transaction.run(lambda: _as_json(claims[0], _invoke(task, work)))
+
+
+def _invoke(task: Runnable, work: Any) -> Any:
     if isinstance(task, BatchTask):
         result = task.handler([rebuild(task, claim) for claim in work])
         return result if inspect.isawaitable(result) else None
@@ -86,11 +95,14 @@ def _call(task: Runnable, work: Any) -> Any:
 
 def apart(function: Callable[[Claim], Any], claim: Claim) -> msgspec.Raw | None:
     """In another process a result becomes JSON at once, so it need not be picklable."""
-    result = function(claim)
+    text = _as_json(claim, function(claim))
+    return None if text is None else msgspec.Raw(text)
+
+
+def _as_json(claim: Claim, result: object) -> str | None:
     if inspect.iscoroutine(result):
         raise TypeError("the function returned a coroutine that nothing awaits")
-    text = stored(claim, result)
-    return None if text is None else msgspec.Raw(text)
+    return stored(claim, result)
 
 
 def stored(claim: Claim, result: object) -> str | None:

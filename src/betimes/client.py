@@ -1,17 +1,25 @@
 """An app's way to its store: found when first needed, and shared by concurrent enqueues."""
 
+import asyncio
 import os
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from pathlib import Path
+from typing import TypeVar
 
 from betimes.clock import Clock
-from betimes.store import GroupCommit, Store, open_store
+from betimes.connections import Connection, is_async, link_to, run_through
+from betimes.job import Job
+from betimes.store import Accepted, GroupCommit, Link, NewJob, Store, open_store
+from betimes.transactions import JobTransaction, active
+
+R = TypeVar("R")
 
 
 class Client:
     def __init__(self, db: str | os.PathLike[str] | None, clock: Clock) -> None:
         self._db = None if db is None else os.fspath(db)
-        self._clock = clock
+        self._clock = self._stamps = clock
         self.is_redirected = False
         # A relative path keeps its meaning if the program changes folder later.
         self._folder = Path.cwd()
@@ -29,11 +37,41 @@ class Client:
 
     def stamp(self) -> int:
         """The time of a call, for a `NewJob`. The store puts it on its own clock."""
-        return self._clock.now()
+        return self._stamps.now()
 
     def now(self) -> int:
         """The store's time, for use just after an operation."""
         return self.commits.store.clock.now()
+
+    def link(self, connection: Connection, *, writes: bool) -> Link | None:
+        """The transaction that an operation joins: the caller's, else a transactional handler's."""
+        if connection is not None:
+            return link_to(connection)
+        if (handlers := self._handlers_transaction()) is None:
+            return None
+        return handlers.open() if writes else handlers.link
+
+    def add(self, jobs: Sequence[NewJob], connection: Connection) -> list[Job]:
+        link = self.link(connection, writes=True)
+        return self._jobs(self.commits.add_alone(jobs, link) if link else self.commits.add(jobs))
+
+    async def aadd(self, jobs: Sequence[NewJob], connection: Connection) -> list[Job]:
+        if connection is None and self._handlers_transaction() is None:
+            return self._jobs(await self.commits.aadd(jobs))
+        return await self.awaiting(partial(self.add, jobs), connection)
+
+    async def awaiting(self, operation: Callable[[Connection], R], connection: Connection) -> R:
+        """Run a blocking operation for a coroutine. A sync connection must stay on its thread."""
+        if is_async(connection):
+            return await run_through(connection, operation)
+        if connection is None and self._handlers_transaction() is None:
+            return await asyncio.to_thread(operation, None)
+        return operation(connection)
+
+    def pin(self, clock: Clock | None) -> None:
+        """Follow a test's clock, or with None the app's own again."""
+        self._stamps = clock or self._clock
+        self.store.pin(clock)
 
     def redirect(self, db: str) -> None:
         """Use another store than the app names, as `--db` asks."""
@@ -46,3 +84,12 @@ class Client:
     def close(self) -> None:
         if "commits" in self.__dict__:
             self.store.close()
+
+    def _handlers_transaction(self) -> JobTransaction | None:
+        handlers = active.get()
+        is_ours = handlers and not handlers.is_over and handlers.store.address == self.store.address
+        return handlers if is_ours else None
+
+    def _jobs(self, accepted: list[Accepted]) -> list[Job]:
+        now = self.now()
+        return [each.record.job(now) for each in accepted]

@@ -5,8 +5,10 @@ from datetime import datetime
 
 import msgspec
 
+from betimes.connections import Connection
 from betimes.store import Claim
 from betimes.times import to_datetime
+from betimes.transactions import active
 
 running: ContextVar[Claim] = ContextVar("betimes.running")
 
@@ -26,4 +28,15 @@ def current_job() -> CurrentJob:
     claim = running.get(None)
     if claim is None:
         raise RuntimeError("current_job() works only in a handler that a worker is running")
-    return CurrentJob(claim.id, claim.key, None, to_datetime(claim.due_at), claim.attempt)
+    return CurrentJob(claim.id, claim.key, claim.lane, to_datetime(claim.due_at), claim.attempt)
+
+
+def current_connection() -> Connection:
+    """The connection whose writes commit with this job's completion, and so happen exactly once.
+
+    The first call opens the transaction, so do slow work before it. It is a `sqlite3` or psycopg
+    connection, or the session or connection of the task's own `transactional` function.
+    """
+    if (transaction := active.get()) is None:
+        raise RuntimeError("current_connection() works only in a job of a transactional task")
+    return transaction.connection()

@@ -47,6 +47,10 @@ class StoreBusy(StoreError):
     """The store is locked or out of reach, or its disk is full or failing. Try again later."""
 
 
+class Contended(StoreBusy):
+    """An open transaction has locked a key or a job that this needs."""
+
+
 def shown(value: object) -> str:
     """A value as a message quotes it: escaped, and short."""
     if isinstance(value, int) and value.bit_length() > 128:

@@ -44,8 +44,6 @@ class Intake:
 
     def new_job(self, request: JobRequest, now: int, text: TextPayload | None = None) -> NewJob:
         """Check a request. `text` is a payload from a query string, in place of the request's."""
-        if request.lane is not None:
-            raise InvalidJob("lane is not supported by this release of Betimes")
         options = check_options(
             now,
             parse_duration("delay", request.delay),
@@ -54,6 +52,7 @@ class Intake:
             request.if_exists,
             request.priority,
             request.attempts,
+            request.lane,
         )
         target, arguments = self._route(request)
         if text is None:
@@ -97,12 +96,13 @@ def http_intake(app: App, allowed: Iterable[str] = (), forward: str | None = Non
     return Intake(
         {
             name: (task.target, task.arguments)
-            for name, task in app.tasks.items()
+            for task in app.tasks.values()
+            for name in task.names
             if task.settings.http
         },
         [addresses.parse_rule(text) for text in allowed],
         forward,
-        frozenset(name for name, task in app.tasks.items() if not task.settings.http),
+        frozenset(n for task in app.tasks.values() for n in task.names if not task.settings.http),
         offers.Served(app.client.store),
     )
 
@@ -111,7 +111,7 @@ def operator_intake(app: App) -> Intake:
     """For the command line: the app's tasks, or with no app those that workers have announced."""
     settings = app.client.store.settings()
     tasks: dict[str, tuple[Target, Any]] = {
-        name: (task.target, task.arguments) for name, task in app.tasks.items()
+        name: (task.target, task.arguments) for task in app.tasks.values() for name in task.names
     } or {name: (offer.target, None) for name, offer in offers.announced(settings).items()}
     return Intake(tasks, addresses.published_rules(settings))
 

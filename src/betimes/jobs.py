@@ -6,20 +6,22 @@ import functools
 import time
 from collections.abc import Callable, Coroutine, Iterator
 from datetime import datetime
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack
 
+from betimes.bulk import Where, check_filter, rescheduling, sweep
 from betimes.client import Client
 from betimes.clock import SECOND
+from betimes.connections import Connection
 from betimes.errors import InvalidJob, JobNotFound, shown
-from betimes.job import STATES, Job, Ref, State
+from betimes.job import Job, Ref, State
 from betimes.options import check_integer, check_name
-from betimes.store import Control, Filter, Record, Store, controls
-from betimes.times import Duration, duration, instant
+from betimes.store import Control, Filter, Link, Record, changes, controls
+from betimes.store.records import MAX_ID
+from betimes.times import Duration, duration
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-MAX_ID = 2**63 - 1
 MAX_PAGE = 1_000
 
 
@@ -27,33 +29,41 @@ class Jobs:
     """The jobs in an app's store. A `ref` is a job's id (int) or its key (str).
 
     A key refers to the job that holds it, else its newest unfinished job, else its newest job.
-    Every method that takes a ref raises `JobNotFound` if there is no such job.
+    Every method that takes a ref raises `JobNotFound` if there is no such job. With `connection`,
+    a method is part of your transaction, which its refusals leave usable.
+
+    Each control has an `_all` form. It changes every job that matches `task`, `lane`, `key_prefix`
+    and `state` and to which the control applies, as of one instant, and returns their number.
     """
 
     def __init__(self, client: Client) -> None:
         self._client = client
 
-    def get(self, ref: Ref) -> Job:
+    def get(self, ref: Ref, *, connection: Connection = None) -> Job:
         """The job as it is now."""
-        return self._found(ref, self._client.store.get(check_ref(ref)))
+        link = self._client.link(connection, writes=False)
+        return self._found(ref, self._client.store.get(check_ref(ref), link))
 
     def list(
         self,
         *,
         key: str | None = None,
         key_prefix: str | None = None,
+        lane: str | None = None,
         task: str | None = None,
         state: State | None = None,
         limit: int | None = None,
         cursor: int | None = None,
+        connection: Connection = None,
     ) -> builtins.list[Job]:
         """The jobs that match, newest first. To page, pass the last job's id as `cursor`."""
-        where = check_filter(key, key_prefix, task, state)
+        where = check_filter(key=key, key_prefix=key_prefix, lane=lane, task=task, state=state)
         wanted = MAX_ID if limit is None else check_integer("limit", limit, 1, MAX_ID)
+        link = self._client.link(connection, writes=False)
         found: builtins.list[Job] = []
         while True:
             page, cursor = read_page(
-                self._client, where, min(wanted - len(found), MAX_PAGE), cursor
+                self._client, where, min(wanted - len(found), MAX_PAGE), cursor, link
             )
             found += page
             if cursor is None or len(found) == wanted:
@@ -64,11 +74,14 @@ class Jobs:
         *,
         key: str | None = None,
         key_prefix: str | None = None,
+        lane: str | None = None,
         task: str | None = None,
         state: State | None = None,
+        connection: Connection = None,
     ) -> int:
         """How many jobs match."""
-        return self._client.store.count(check_filter(key, key_prefix, task, state))
+        where = check_filter(key=key, key_prefix=key_prefix, lane=lane, task=task, state=state)
+        return self._client.store.count(where, self._client.link(connection, writes=False))
 
     def wait(self, ref: Ref, timeout: Duration | None = None) -> Job:
         """Return the job once it is done, failed or cancelled, or raise TimeoutError."""
@@ -79,12 +92,12 @@ class Jobs:
             job = self.get(job.id)
         return job
 
-    def cancel(self, ref: Ref) -> Job:
+    def cancel(self, ref: Ref, *, connection: Connection = None) -> Job:
         """Make sure that no further attempt begins, or raise `TooLate`.
 
         The returned job's `remaining` is the time that was left.
         """
-        return self._change(ref, controls.cancel)
+        return self._change(ref, controls.cancel, connection)
 
     def reschedule(
         self,
@@ -93,32 +106,71 @@ class Jobs:
         delay: Duration | None = None,
         at: datetime | None = None,
         shift: Duration | None = None,
+        connection: Connection = None,
     ) -> Job:
         """Move a waiting job to `delay` from now, to `at`, or by `shift`; or raise `TooLate`.
 
         A negative shift brings it forward, at most to now. A paused job stays paused, with a new
         remainder.
         """
-        return self._change(ref, rescheduling(self._client.store, delay, at, shift))
+        now = 0 if shift is not None else self._client.store.now()
+        return self._change(ref, rescheduling(delay, at, shift, now), connection)
 
-    def pause(self, ref: Ref) -> Job:
+    def pause(self, ref: Ref, *, connection: Connection = None) -> Job:
         """Freeze a scheduled job's countdown, or raise `TooLate`."""
-        return self._change(ref, controls.pause)
+        return self._change(ref, controls.pause, connection)
 
-    def resume(self, ref: Ref) -> Job:
+    def resume(self, ref: Ref, *, connection: Connection = None) -> Job:
         """Continue a paused job's countdown."""
-        return self._change(ref, controls.resume)
+        return self._change(ref, controls.resume, connection)
 
-    def retry(self, ref: Ref) -> Job:
+    def retry(self, ref: Ref, *, connection: Connection = None) -> Job:
         """Run a failed job again now, with all its attempts."""
-        return self._change(ref, controls.retry)
+        return self._change(ref, controls.retry, connection)
 
-    def delete(self, ref: Ref) -> Job:
+    def delete(self, ref: Ref, *, connection: Connection = None) -> Job:
         """Remove a job for good, and return it as it was. A running one raises `TooLate`."""
-        return self._change(ref, controls.delete)
+        return self._change(ref, controls.delete, connection)
 
-    def _change(self, ref: Ref, control: Control) -> Job:
-        return self._found(ref, self._client.store.change(check_ref(ref), control))
+    def cancel_all(self, *, connection: Connection = None, **where: Unpack[Where]) -> int:
+        """Cancel the waiting jobs that match. It needs at least one field to match."""
+        return self._sweep("cancel", where, connection)
+
+    def reschedule_all(
+        self,
+        *,
+        delay: Duration | None = None,
+        at: datetime | None = None,
+        shift: Duration | None = None,
+        connection: Connection = None,
+        **where: Unpack[Where],
+    ) -> int:
+        """Move the waiting jobs that match."""
+        return self._sweep("reschedule", where, connection, delay, at, shift)
+
+    def pause_all(self, *, connection: Connection = None, **where: Unpack[Where]) -> int:
+        """Freeze the countdowns of the scheduled jobs that match."""
+        return self._sweep("pause", where, connection)
+
+    def resume_all(self, *, connection: Connection = None, **where: Unpack[Where]) -> int:
+        """Continue the countdowns of the paused jobs that match."""
+        return self._sweep("resume", where, connection)
+
+    def retry_all(self, *, connection: Connection = None, **where: Unpack[Where]) -> int:
+        """Run the failed jobs that match again."""
+        return self._sweep("retry", where, connection)
+
+    def delete_all(self, *, connection: Connection = None, **where: Unpack[Where]) -> int:
+        """Remove the jobs that match, but for running ones. It needs at least one field."""
+        return self._sweep("delete", where, connection)
+
+    def _change(self, ref: Ref, control: Control, connection: Connection) -> Job:
+        ref, link = check_ref(ref), self._client.link(connection, writes=True)
+        return self._found(ref, changes.change(self._client.store, ref, control, link))
+
+    def _sweep(self, verb: str, where: Where, connection: Connection, *timing: Any) -> int:
+        checked = sweep(verb, where, self._client.stamp(), *timing)
+        return checked.run(self._client.store, self._client.link(connection, writes=True))
 
     def _found(self, ref: Ref, record: Record | None) -> Job:
         if record is None:
@@ -126,12 +178,16 @@ class Jobs:
         return record.job(self._client.now())
 
 
-def _in_thread(
+def _awaiting(
     method: Callable[Concatenate[Jobs, P], R],
 ) -> Callable[Concatenate["AsyncJobs", P], Coroutine[Any, Any, R]]:
     @functools.wraps(method)
     async def call(self: "AsyncJobs", /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return await asyncio.to_thread(method, self._jobs, *args, **kwargs)
+        def run(connection: Connection) -> R:
+            kwargs["connection"] = connection
+            return method(self._jobs, *args, **kwargs)
+
+        return await self._jobs._client.awaiting(run, kwargs.get("connection"))
 
     return call
 
@@ -142,15 +198,21 @@ class AsyncJobs:
     def __init__(self, jobs: Jobs) -> None:
         self._jobs = jobs
 
-    get = _in_thread(Jobs.get)
-    list = _in_thread(Jobs.list)
-    count = _in_thread(Jobs.count)
-    cancel = _in_thread(Jobs.cancel)
-    reschedule = _in_thread(Jobs.reschedule)
-    pause = _in_thread(Jobs.pause)
-    resume = _in_thread(Jobs.resume)
-    retry = _in_thread(Jobs.retry)
-    delete = _in_thread(Jobs.delete)
+    get = _awaiting(Jobs.get)
+    list = _awaiting(Jobs.list)
+    count = _awaiting(Jobs.count)
+    cancel = _awaiting(Jobs.cancel)
+    reschedule = _awaiting(Jobs.reschedule)
+    pause = _awaiting(Jobs.pause)
+    resume = _awaiting(Jobs.resume)
+    retry = _awaiting(Jobs.retry)
+    delete = _awaiting(Jobs.delete)
+    cancel_all = _awaiting(Jobs.cancel_all)
+    reschedule_all = _awaiting(Jobs.reschedule_all)
+    pause_all = _awaiting(Jobs.pause_all)
+    resume_all = _awaiting(Jobs.resume_all)
+    retry_all = _awaiting(Jobs.retry_all)
+    delete_all = _awaiting(Jobs.delete_all)
 
     async def wait(self, ref: Ref, timeout: Duration | None = None) -> Job:
         """Return the job once it is done, failed or cancelled, or raise TimeoutError."""
@@ -162,35 +224,13 @@ class AsyncJobs:
         return job
 
 
-def rescheduling(
-    store: Store, delay: Duration | None, at: datetime | None, shift: Duration | None
-) -> Control:
-    if sum(option is not None for option in (delay, at, shift)) != 1:
-        raise InvalidJob("reschedule needs exactly one of delay, at and shift")
-    if shift is not None:
-        return controls.shift(duration("shift", shift, signed=True))
-    now = store.now()
-    return controls.move(instant(at, now) if delay is None else now + duration("delay", delay), now)
-
-
-def check_filter(
-    key: str | None, key_prefix: str | None, task: str | None, state: State | None
-) -> Filter:
-    for field, name in (("key", key), ("key_prefix", key_prefix), ("task", task)):
-        if name is not None:
-            check_name(field, name)
-    if state is not None and state not in STATES:
-        raise InvalidJob(f"state must be one of {', '.join(STATES)}, not {shown(state)}")
-    return Filter(key, key_prefix, task, state)
-
-
 def read_page(
-    client: Client, where: Filter, limit: int, cursor: int | None
+    client: Client, where: Filter, limit: int, cursor: int | None, link: Link | None = None
 ) -> tuple[list[Job], int | None]:
     """One page of bounded size, and the cursor of the next if there is one."""
     check_integer("limit", limit, 1, MAX_PAGE)
     before = MAX_ID if cursor is None else check_integer("cursor", cursor, 1, MAX_ID)
-    records, more = client.store.page(where, before, limit)
+    records, more = client.store.page(where, before, limit, link)
     now = client.now()
     return [record.job(now) for record in records], records[-1].id if more else None
 

@@ -8,6 +8,7 @@ import msgspec
 from betimes.errors import StoreError
 from betimes.options import Target
 from betimes.store import Store, queues
+from betimes.store.changes import update_setting
 
 FRESH = 0.25
 
@@ -28,7 +29,7 @@ def announce(store: Store, offers: Mapping[str, Offer]) -> None:
 
     old = store.settings().get(_SETTING, "{}")
     if merged(old) != old:
-        store.update_setting(_SETTING, merged)
+        update_setting(store, _SETTING, merged)
 
 
 def announced(settings: Mapping[str, str]) -> dict[str, Offer]:

@@ -39,6 +39,7 @@ class Options(msgspec.Struct, frozen=True, gc=False):
     if_exists: IfExists = "error"
     priority: int = DEFAULT_PRIORITY
     attempts: int | None = None
+    lane: str | None = None
 
     def new_job(self, target: Target, payload: str, now: int) -> NewJob:
         return NewJob(
@@ -54,6 +55,7 @@ class Options(msgspec.Struct, frozen=True, gc=False):
             now,
             payload,
             self.at is None,
+            self.lane,
         )
 
 
@@ -65,6 +67,7 @@ def check_options(
     if_exists: IfExists,
     priority: int,
     attempts: int | None,
+    lane: str | None,
 ) -> Options:
     if delay is not None and at is not None:
         raise InvalidJob("give delay or at, not both")
@@ -81,6 +84,7 @@ def check_options(
         if_exists,
         check_integer("priority", priority, 0, 9),
         None if attempts is None else check_integer("attempts", attempts, 1, MAX_ATTEMPTS),
+        None if lane is None else check_name("lane", lane),
     )
 
 

@@ -13,13 +13,16 @@ import msgspec
 from betimes import references
 from betimes.arguments import Arguments, Codec, Item
 from betimes.client import Client
+from betimes.connections import Connection
+from betimes.cron import Schedule
 from betimes.job import IfExists, Job
 from betimes.options import DEFAULT_PRIORITY, Options, Target, check_options
 from betimes.pipeline.pipeline import Pipeline
 from betimes.pipeline.stage import Mode
 from betimes.retries import Backoff
-from betimes.store import NewJob
+from betimes.store import NewJob, Rate
 from betimes.times import Duration
+from betimes.transactions import Opener
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -38,6 +41,12 @@ class Settings:
     mode: Mode = "thread"
     workers: int = 1
     timeout: float | None = None
+    aliases: tuple[str, ...] = ()
+    rate: Rate | None = None
+    transactional: bool | Opener = False
+    schedule: Schedule | None = None
+    on_failure: Callable[[Job], NewJob] | None = None
+    """Makes the job that reports a failure."""
 
 
 class PreparedJob(msgspec.Struct, frozen=True):
@@ -47,6 +56,7 @@ class PreparedJob(msgspec.Struct, frozen=True):
     target: Target
     options: Options
     payload: str
+    connection: Connection = None
 
     def new_job(self) -> NewJob:
         return self.options.new_job(self.target, self.payload, self.client.stamp())
@@ -55,27 +65,30 @@ class PreparedJob(msgspec.Struct, frozen=True):
 class Enqueuer(Generic[P]):
     """A task with job options set, as `Task.using` returns it. It can be used many times."""
 
-    def __init__(self, task: "Definition[P]", options: Options) -> None:
+    def __init__(
+        self, task: "Definition[P]", options: Options, connection: Connection = None
+    ) -> None:
         self._task = task
+        self._connection = connection
         self._options = options
 
     def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> PreparedJob:
         """Check a call now, to store it later with `App.enqueue_many`."""
         task = self._task
         payload = task.arguments.from_call(args, kwargs)
-        return PreparedJob(task.client, task.target, self._options, payload)
+        return PreparedJob(task.client, task.target, self._options, payload, self._connection)
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job:
-        """Store a job with these arguments. When this returns, the job is on disk."""
-        client = self._task.client
-        (accepted,) = client.commits.add([self.prepare(*args, **kwargs).new_job()])
-        return accepted.record.job(client.now())
+        """Store a job with these arguments. It is on disk when this returns, unless it has joined
+        a transaction.
+        """
+        jobs = [self.prepare(*args, **kwargs).new_job()]
+        return self._task.client.add(jobs, self._connection)[0]
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Job:
         """As `enqueue`, without blocking the event loop."""
-        client = self._task.client
-        (accepted,) = await client.commits.aadd([self.prepare(*args, **kwargs).new_job()])
-        return accepted.record.job(client.now())
+        jobs = [self.prepare(*args, **kwargs).new_job()]
+        return (await self._task.client.aadd(jobs, self._connection))[0]
 
 
 class Definition(Enqueuer[P]):
@@ -87,6 +100,7 @@ class Definition(Enqueuer[P]):
         self.client = settings.client
         self.target = settings.target
         self.name = settings.target.task
+        self.names = (self.name, *settings.aliases)
         # A bad signature is refused here, unless it names a class that is defined further down.
         with suppress(NameError):
             _ = self.arguments
@@ -111,18 +125,23 @@ class Definition(Enqueuer[P]):
         at: datetime | None = None,
         key: str | None = None,
         if_exists: IfExists = "error",
+        lane: str | None = None,
         priority: int = DEFAULT_PRIORITY,
         attempts: int | None = None,
+        connection: Connection = None,
     ) -> Enqueuer[P]:
         """Set job options: `build.using(delay=90, key="v7:farm").enqueue(7, "farm")`.
 
         `delay` counts from the enqueue; `at` needs a time zone. `key` is your own name for the
         job. If a waiting job holds it, `if_exists` raises `KeyHeld` ("error"), returns that job
         ("keep") or cancels it ("replace"); "once" returns any retained job with the key.
-        Among this task's due jobs, a higher `priority` (0 to 9) starts first.
+        Among this task's due jobs, a higher `priority` (0 to 9) starts first. The jobs of a `lane`
+        run one at a time, in order of due time. With `connection`, the job is stored in your
+        transaction, and exists only if that commits.
         """
         now = self.client.stamp()
-        return Enqueuer(self, check_options(now, delay, at, key, if_exists, priority, attempts))
+        options = check_options(now, delay, at, key, if_exists, priority, attempts, lane)
+        return Enqueuer(self, options, connection)
 
 
 class Task(Definition[P], Generic[P, R_co]):

@@ -1,11 +1,17 @@
 """The options of `app.task` and `app.pipeline`, checked where the task is defined."""
 
-from collections.abc import Callable
+import inspect
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from datetime import tzinfo
 from typing import Any, Literal, TypedDict
 
 from betimes.client import Client
+from betimes.clock import SECOND
+from betimes.cron import Missed, Schedule, check_schedule
 from betimes.errors import InvalidJob, shown
+from betimes.job import Job
 from betimes.options import (
     DEFAULT_ATTEMPTS,
     DEFAULT_RETAIN,
@@ -16,11 +22,12 @@ from betimes.options import (
 )
 from betimes.pipeline.cpus import usable_cpus
 from betimes.pipeline.pipeline import Pipeline
-from betimes.pipeline.stage import MAX_WORKERS, check_mode, positive
+from betimes.pipeline.stage import MAX_WORKERS, Mode, check_mode, positive
 from betimes.retries import backoff_from
-from betimes.store import queues
+from betimes.store import Rate, queues
 from betimes.task import Settings
-from betimes.times import Duration, duration
+from betimes.times import MAX_DELAY, Duration, duration
+from betimes.transactions import Opener
 
 DEFAULT_THREADS = 8
 DEFAULT_COROUTINES = 64
@@ -31,6 +38,9 @@ class JobOptions(TypedDict, total=False):
     backoff: Duration | Callable[[int], Duration]
     retain: Duration
     http: bool
+    aliases: Sequence[str]
+    rate: float
+    on_failure: Callable[[Job], object]
 
 
 class TaskOptions(JobOptions, total=False):
@@ -38,6 +48,10 @@ class TaskOptions(JobOptions, total=False):
     mode: Literal["thread", "async", "process"]
     workers: int
     timeout: Duration
+    transactional: bool | Opener
+    cron: str
+    tz: str | tzinfo
+    missed: Missed
 
 
 def task_settings(app: object, client: Client, handler: object, options: TaskOptions) -> Settings:
@@ -53,6 +67,8 @@ def task_settings(app: object, client: Client, handler: object, options: TaskOpt
         mode=mode,
         workers=check_integer("workers", options.get("workers", usual), 1, MAX_WORKERS),
         timeout=positive("timeout", options.get("timeout")),
+        transactional=_transactional(name, mode, options.get("transactional", False)),
+        schedule=_schedule(name, handler, options, client.stamp()),
     )
 
 
@@ -79,4 +95,40 @@ def _settings(app: object, client: Client, name: str, options: JobOptions) -> Se
         retain=duration("retain", options["retain"]) if "retain" in options else DEFAULT_RETAIN,
     )
     backoff = backoff_from(options.get("backoff", 1))
-    return Settings(app, client, target, backoff, options.get("http", True))
+    aliases = options.get("aliases", ())
+    if isinstance(aliases, str):
+        raise InvalidJob(f"aliases takes a list of names: write aliases=[{aliases!r}]")
+    rate = positive("rate", options.get("rate"))
+    return Settings(
+        app,
+        client,
+        target,
+        backoff,
+        options.get("http", True),
+        aliases=tuple(check_name("an alias", alias) for alias in aliases),
+        rate=None if rate is None else Rate(name, math.ceil(min(SECOND / rate, MAX_DELAY))),
+    )
+
+
+def _transactional(name: str, mode: Mode, option: bool | Opener) -> bool | Opener:
+    if not isinstance(option, bool) and not callable(option):
+        raise InvalidJob(
+            "transactional must be True or a function that begins a transaction, such as "
+            f"Session.begin, not {shown(option)}"
+        )
+    if option and mode == "async":
+        raise InvalidJob(f"{name} must be a plain def to be transactional")
+    return option
+
+
+def _schedule(name: str, handler: Any, options: TaskOptions, now: int) -> Schedule | None:
+    if "cron" not in options:
+        if stray := options.keys() & {"tz", "missed"}:
+            raise InvalidJob(f"{min(stray)} needs cron")
+        return None
+    try:
+        inspect.signature(handler).bind()
+    except TypeError as error:
+        raise InvalidJob(f"cron calls {name} with no arguments: {error}") from None
+    tz, missed = options.get("tz", "UTC"), options.get("missed", "latest")
+    return check_schedule(options["cron"], tz, missed, now)

@@ -142,7 +142,7 @@ def test_listing_pages_through_every_match(server):
         ("operate=mark&delay=1&key=%ED%A0%80", "'key' is not UTF-8"),
         ("operate=mark&delay=1&priority=9", "priority is a job field"),
         ("operate=mark&delay=1&url=http://a.example", "url is a job field"),
-        ("operate=mark&delay=1&lane=a", "lane is not supported"),
+        ("operate=mark&delay=1&lane=", "lane must be text"),
         ("operate=mark&delay=1&colour=red", "colour"),
         ("operate=plant&delay=1&key=a", "key could mean"),
         ("operate=survey&delay=1&x=1&z=2", "Plot has no field 'z'"),
@@ -257,8 +257,8 @@ def test_a_body_that_is_cut_off_stores_nothing(site, server, framing):
         ("GET", "/v1/jobs?colour=red", None, 400, "colour"),
         ("POST", "/v1/jobs?delay=10", {"task": "mark"}, 400, "body"),
         ("POST", "/?operate=mark&delay=1", {"tag": "a"}, 415, "/v1/jobs"),
-        ("POST", "/v1/jobs/cancel", {}, 400, "id and key"),
-        ("POST", "/v1/jobs/cancel", {"id": 1, "key": "a"}, 400, "id and key"),
+        ("POST", "/v1/jobs/cancel", {}, 400, "id, key and where"),
+        ("POST", "/v1/jobs/cancel", {"id": 1, "key": "a"}, 400, "id, key and where"),
         ("POST", "/v1/jobs/cancel", {"id": "1"}, 400, "id"),
         ("POST", "/v1/jobs/pause", {"id": 1, "delay": 1}, 400, "delay"),
         ("POST", "/v1/jobs/reschedule", {"id": 1}, 400, "exactly one"),
@@ -273,6 +273,7 @@ def test_the_description_is_valid_and_matches_real_answers(site, server):
     validate_description(description)
     job = server.post("/v1/jobs", {"task": "mark", "delay": "1h"}).json
     bodies = {"/v1/jobs": [{"task": "mark"}], "/v1/jobs/reschedule": {"id": job["id"], "delay": 99}}
+    bodies |= {"/v1/hold": {}, "/v1/release": {}, "/v1/jobs/retry": {"where": {"lane": "a"}}}
     for path, operations in description["paths"].items():
         for method, operation in operations.items():
             url = path.format(id=job["id"] - (method == "delete"))
@@ -284,4 +285,4 @@ def test_the_description_is_valid_and_matches_real_answers(site, server):
             schema = promised["content"][answer.headers["content-type"]]["schema"]
             validate(answer.json, schema | {"components": description["components"]})
     assert server.get("/healthz").json["store"] == site.app.client.store.settings()["store_id"]
-    assert json.dumps(description).count('"operationId"') == 12
+    assert json.dumps(description).count('"operationId"') == 16

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from betimes import InvalidJob, KeyHeld, TooLate, WrongState
 from betimes.clock import DAY, HOUR, SECOND
 from betimes.store import Filter, Named, NewJob, Once, Outcome, Want, controls, open_store
+from betimes.store.changes import change, change_once, update_setting
 from tests.support import databases
 from tests.support.clocks import START
 
@@ -108,7 +109,7 @@ def test_batches_of_any_size_keep_their_order(store, worker, count):
 
 def test_ids_are_not_reused_after_a_delete(store):
     [first] = add(store, job())
-    store.change(first, controls.delete)
+    change(store, first, controls.delete)
     assert add(store, job())[0] > first
 
 
@@ -148,7 +149,7 @@ def test_a_key_means_its_holder_then_its_newest_unfinished_then_its_newest(store
     [running] = claim(store, worker)
     [second] = add(store, job(60, key="k"))
     assert store.get("k").id == second
-    store.change("k", controls.cancel)
+    change(store, "k", controls.cancel)
     assert store.get("k").id == first
     store.settle([Outcome(running, "done")])
     assert store.get("k").id == second
@@ -156,7 +157,7 @@ def test_a_key_means_its_holder_then_its_newest_unfinished_then_its_newest(store
 
 def test_a_paused_job_holds_its_key_and_a_retrying_one_does_not(store, worker):
     add(store, job(key="paused"), job(key="retrying"))
-    store.change("paused", controls.pause)
+    change(store, "paused", controls.pause)
     store.settle([Outcome(each, "retry", retry_at=FAR) for each in claim(store, worker)])
     add(store, job(key="retrying"))
     with pytest.raises(KeyHeld):
@@ -206,7 +207,7 @@ def test_racing_workers_and_cancels_give_each_job_to_one(store, connect, join):
         handle, won = connect(), []
         for id in reversed(added):
             try:
-                won.append(handle.change(id, controls.cancel).id)
+                won.append(change(handle, id, controls.cancel).id)
             except WrongState:
                 continue
         return won
@@ -313,7 +314,7 @@ def test_another_handle_wakes_a_worker(store, connect, join):
     join(woken.set)
     [id] = add(connect(), job(3600))
     woken.clear()
-    connect().change(id, controls.move(NOW, NOW))
+    change(connect(), id, controls.move(NOW, NOW))
     assert woken.wait(10)
 
 
@@ -322,9 +323,9 @@ def test_a_refused_control_changes_nothing(store, worker):
     claim(store, worker)
     before = store.get(id)
     with pytest.raises(TooLate):
-        store.change(id, controls.cancel)
+        change(store, id, controls.cancel)
     assert store.get(id) == before
-    assert store.change(999, controls.cancel) is None
+    assert change(store, 999, controls.cancel) is None
 
 
 def test_pruning_takes_only_done_and_cancelled_jobs_past_their_time(store, worker, time):
@@ -333,7 +334,7 @@ def test_pruning_takes_only_done_and_cancelled_jobs_past_their_time(store, worke
     claims = claim(store, worker)
     store.settle([Outcome(c, k, NOW, NOW) for c, k in zip(claims, kinds, strict=True)])
     cancelled, waiting = add(store, job(), job())
-    store.change(cancelled, controls.cancel)
+    change(store, cancelled, controls.cancel)
     time.advance(3599)
     assert store.prune(10) == 0
     time.advance(1)
@@ -360,17 +361,17 @@ def test_a_receipt_and_its_effect_are_stored_together_or_not_at_all(store):
     [id] = add(store, job(60))
     broken = Once("a", b"", lambda result, now: 1 / 0)
     with pytest.raises(ZeroDivisionError):
-        store.change_once(id, controls.cancel, broken)
+        change_once(store, id, controls.cancel, broken)
     with pytest.raises(ZeroDivisionError):
         store.add([Named([job()], broken)])
     assert store.receipt("a") is None and store.count(Filter(state="scheduled")) == 1
-    first = store.change_once(id, controls.shift(SECOND), once("a"))
-    assert store.change_once(id, controls.shift(SECOND), once("a")) == first
+    first = change_once(store, id, controls.shift(SECOND), once("a"))
+    assert change_once(store, id, controls.shift(SECOND), once("a")) == first
     assert store.get(id).due_at == NOW + 61 * SECOND
 
 
 def test_a_receipt_is_kept_for_a_day(store, time):
-    assert store.change_once(1, controls.cancel, once("a")).expires_at == NOW + DAY
+    assert change_once(store, 1, controls.cancel, once("a")).expires_at == NOW + DAY
     time.advance(86_399)
     assert store.prune(10) == 0
     time.advance(1)
@@ -395,7 +396,7 @@ def test_filters_take_their_text_literally(store):
 
 def test_settings_are_shared_and_updated_atomically(store, connect):
     def bump(_):
-        return connect().update_setting("n", lambda old: str(int(old or 0) + 1))
+        return update_setting(connect(), "n", lambda old: str(int(old or 0) + 1))
 
     with ThreadPoolExecutor(4) as pool:
         assert sorted(map(int, pool.map(bump, range(12)))) == list(range(1, 13))
@@ -418,7 +419,9 @@ def test_no_sequence_of_operations_hides_a_job_or_doubles_a_key(store, join, tim
             choices = [controls.cancel, controls.pause, controls.resume, controls.retry]
             choices += [controls.delete, controls.move(later, now), controls.shift(later - now)]
             try:
-                store.change(chance.choice([*"xyz", chance.randint(1, 60)]), chance.choice(choices))
+                change(
+                    store, chance.choice([*"xyz", chance.randint(1, 60)]), chance.choice(choices)
+                )
             except WrongState:
                 continue
         elif roll < 0.75:

@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 from betimes import App, Clock, KeyHeld, StoreBusy, StoreError
-from betimes.store import controls
+from betimes.store import changes, controls
 from betimes.store.postgres import database, schema
 from betimes.store.postgres.clock import DatabaseClock
 from tests.support import eventually
@@ -140,7 +140,7 @@ def test_a_caller_that_freezes_inside_a_transaction_holds_nobody_up_for_long(url
         return controls.pause(record, now)
 
     with pytest.raises(StoreBusy):
-        app.client.store.change(job.id, freeze)
+        changes.change(app.client.store, job.id, freeze)
     assert app.jobs.get(job.id).state == "cancelled"
 
 

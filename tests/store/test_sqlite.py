@@ -230,11 +230,12 @@ def test_a_forked_childs_commits_survive_its_parent_closing_the_store(app):
 def test_the_work_of_each_operation_does_not_grow_with_the_store(still):
     """Counts SQLite's own steps, so a lost index shows up on any machine."""
     noop, store = noop_on(still), still.client.store
+    laned = still.task(name="laned")(lambda: None)
     worker = store.join(10**7, [], lambda: None)
 
     def steps():
         counted = []
-        for slot in store.database._slots:
+        for slot in store.database._slots.all:
             if slot.db is not None:
                 slot.db.set_progress_handler(lambda: counted.append(1), 10)
         noop.using(key="hot", if_exists="replace", priority=0).enqueue()
@@ -242,6 +243,12 @@ def test_the_work_of_each_operation_does_not_grow_with_the_store(still):
         kinds = ("done", "failed", "retry", "unstarted")
         assert store.settle([Outcome(*pair) for pair in zip(claims, kinds, strict=True)]) == 4
         still.jobs.pause("hot"), still.jobs.list(limit=3), still.jobs.count(state="running")
+        laned.using(lane="long").enqueue()
+        [[head]] = store.claim(worker, [Want("task:laned", 1, 0)], store.clock.now())
+        assert head.lane == "long" and not store.overtaken([head])
+        store.settle([Outcome(head, "done")])
+        still.jobs.list(lane="short"), still.jobs.pause_all(lane="short")
+        still.jobs.resume_all(key_prefix="hot"), still.jobs.retry_all(task="noop")
         store.heads(2**62), store.prune(0), store.beat(worker)
         return len(counted)
 
@@ -251,6 +258,7 @@ def test_the_work_of_each_operation_does_not_grow_with_the_store(still):
         )
         for options in ({"delay": 60, "priority": 9}, {"priority": 1}):
             still.enqueue_many(noop.using(**options).prepare() for _ in range(count))
+        still.enqueue_many(laned.using(lane="long").prepare() for _ in range(count))
         store.claim(worker, [Want("task:noop", 1, 0)], 0)
         still.jobs.get("old")
 

@@ -2,7 +2,7 @@ import pytest
 
 from betimes.pipeline.tickets import Failure
 from betimes.store import Claim
-from betimes.worker.attempt import Attempt, Umpire
+from betimes.worker.attempt import Attempt, Rules, Umpire
 from betimes.worker.lease import Lease
 
 
@@ -40,8 +40,8 @@ def test_a_pause_that_all_workers_shared_evicts_nobody(still, leases, time):
 
 def test_no_job_starts_early_or_without_its_lease(still, leases, time):
     lease, now, outcomes = leases[0], time.micros, []
-    claim = Claim(1, 1, 1, lease.worker, "t", None, None, 0, 5, now, now + 1, now, 1, 1, "{}")
-    umpire = Umpire(lambda _: 0, lease, still.client.store.clock, outcomes.append, bool)
+    claim = Claim(1, 1, 1, lease.worker, "t", None, None, 0, 5, now, now + 1, now, 1, 1, "{}", None)
+    umpire = Umpire(Rules(), lease.covers, still.client.store.clock, outcomes.append, bool)
 
     def run():
         attempt = Attempt(claim, umpire)

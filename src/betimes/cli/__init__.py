@@ -4,6 +4,8 @@ from typing import Any
 
 import click
 
+from betimes.cli.check import check
+from betimes.cli.holds import hold, release
 from betimes.cli.jobs import jobs
 from betimes.cli.pagestats import pagestats
 from betimes.cli.run import serve, worker
@@ -22,7 +24,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[serve, worker, jobs, secret, backup, migrate, pagestats],
+    commands=[serve, worker, jobs, hold, release, check, secret, backup, migrate, pagestats],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="betimes")

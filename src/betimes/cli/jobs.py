@@ -1,6 +1,5 @@
 """`betimes jobs`."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, get_args
 
@@ -9,12 +8,15 @@ import msgspec
 
 from betimes import payloads
 from betimes.app import App
-from betimes.cli.options import with_app
+from betimes.bulk import Where
+from betimes.cli.holds import print_holds
+from betimes.cli.options import F, counted, with_app
 from betimes.intake import JobRequest, operator_intake, text_payload
 from betimes.job import STATES, IfExists, Job, Ref, for_json
-from betimes.jobs import MAX_ID, Jobs
 from betimes.options import DEFAULT_PRIORITY
 from betimes.store import queues
+from betimes.store.controls import APPLIES_TO
+from betimes.store.records import MAX_ID
 from betimes.times import parse_duration, parse_instant
 
 _RAW = msgspec.json.Decoder(msgspec.Raw)
@@ -49,6 +51,7 @@ def jobs() -> None:
 @_at
 @click.option("--key", help="Your own name for the job.")
 @click.option("--if-exists", type=click.Choice(get_args(IfExists)), default="error")
+@click.option("--lane", help="Jobs in one lane run one at a time, in order.")
 @click.option("--priority", type=int, default=DEFAULT_PRIORITY, help="0 to 9; higher goes first.")
 @click.option("--attempts", type=int, help="Fail after this many errors.")
 @_as_json
@@ -78,6 +81,7 @@ def add(
 @jobs.command("list")
 @click.option("--key")
 @click.option("--key-prefix")
+@click.option("--lane")
 @click.option("--task")
 @click.option("--state", type=click.Choice(STATES))
 @click.option("--limit", type=int, default=50, show_default=True)
@@ -90,48 +94,66 @@ def list_jobs(app: App, limit: int, cursor: int | None, as_json: bool, **where: 
     _print(found, as_json)
     if len(found) == limit and app.jobs.list(limit=1, cursor=found[-1].id, **where):
         click.echo(f"There are more: add --cursor {found[-1].id}, or raise --limit.", err=True)
+    print_holds(app, err=True)
     if unserved := queues.unserved(app.client.store, MAX_ID):
         names = ", ".join(map(queues.describe, unserved[:10])) + ", ..." * (len(unserved) > 10)
         click.echo(f"Unserved (jobs wait, and no running worker can run them): {names}", err=True)
 
 
-def _on_one_job(action: Callable[..., Job]) -> Callable[..., None]:
-    """Make a command of a function that takes `Jobs` and a ref, and returns the job to print."""
+def _ref(id: int | None, key: str | None, advice: str = "") -> Ref:
+    if id is not None and key is None:
+        return id
+    if key is not None and id is None:
+        return key
+    raise click.UsageError(f"name the job by its id or by --key{advice}")
 
-    @click.argument("id", type=int, required=False)
-    @click.option("--key", help="The job's key, in place of its id.")
-    @_as_json
+
+def _names_a_job(command: F) -> F:
+    key = click.option("--key", help="The job's key, in place of its id.")
+    return click.argument("id", type=int, required=False)(key(_as_json(command)))
+
+
+@jobs.command()
+@_names_a_job
+@with_app()
+def show(app: App, id: int | None, key: str | None, as_json: bool) -> None:
+    """Show one job."""
+    _print(app.jobs.get(_ref(id, key)), as_json)
+
+
+def _control(verb: str, done: str) -> Callable[..., None]:
+    @_names_a_job
+    @click.option("--task", help="Every job of this task.")
+    @click.option("--lane", help="Every job in this lane.")
+    @click.option("--key-prefix", help="Every job whose key starts so.")
+    @click.option("--state", type=click.Choice(APPLIES_TO[verb]), help="Every job in this state.")
     @with_app()
-    @functools.wraps(action)
-    def command(app: App, id: int | None, key: str | None, as_json: bool, **options: Any) -> None:
-        if (id is None) == (key is None):
-            raise click.UsageError("name the job by its id or by --key")
-        _print(action(app.jobs, key if id is None else id, **options), as_json)
+    def command(app: App, id: int | None, key: str | None, as_json: bool, **given: Any) -> None:
+        where = {name: given[name] for name in Where.__annotations__ if given[name] is not None}
+        timing: dict[str, Any] = {}
+        if verb == "reschedule":
+            timing = {name: parse_duration(name, given[name]) for name in ("delay", "shift")}
+            timing["at"] = parse_instant(given["at"])
+        if not where:
+            ref = _ref(id, key, ", or choose many by --task, --lane, --key-prefix or --state")
+            return _print(getattr(app.jobs, verb)(ref, **timing), as_json)
+        if id is not None or key is not None:
+            raise click.UsageError("name one job or choose many, not both")
+        count = getattr(app.jobs, f"{verb}_all")(**where, **timing)
+        click.echo(f'{{"count":{count}}}' if as_json else f"{done} {counted(count, 'job')}")
 
     return command
 
 
-@jobs.command()
-@_delay
-@_at
-@click.option("--shift", metavar="DURATION", help="Move it by this much; negative is sooner.")
-@_on_one_job
-def reschedule(jobs: Jobs, ref: Ref, delay: str | None, at: str | None, shift: str | None) -> Job:
-    """Move a waiting job."""
-    return jobs.reschedule(
-        ref,
-        delay=parse_duration("delay", delay),
-        at=parse_instant(at),
-        shift=parse_duration("shift", shift),
-    )
-
-
-for _name, _action, _help in (
-    ("show", Jobs.get, "Show one job."),
-    ("cancel", Jobs.cancel, "Cancel a waiting job."),
-    ("pause", Jobs.pause, "Freeze a job's countdown."),
-    ("resume", Jobs.resume, "Continue a paused job's countdown."),
-    ("retry", Jobs.retry, "Run a failed job again."),
-    ("delete", Jobs.delete, "Remove a job for good."),
+_shift = click.option("--shift", metavar="DURATION", help="Move by this much; negative is sooner.")
+jobs.command("reschedule", help="Move waiting jobs.")(
+    _delay(_at(_shift(_control("reschedule", "Rescheduled"))))
+)
+for _verb, _done, _help in (
+    ("cancel", "Cancelled", "Cancel waiting jobs."),
+    ("pause", "Paused", "Freeze jobs' countdowns."),
+    ("resume", "Resumed", "Continue paused jobs' countdowns."),
+    ("retry", "Retried", "Run failed jobs again."),
+    ("delete", "Deleted", "Remove jobs for good."),
 ):
-    jobs.command(_name, help=_help)(_on_one_job(_action))
+    jobs.command(_verb, help=_help)(_control(_verb, _done))

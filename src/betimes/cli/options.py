@@ -27,6 +27,10 @@ def setting(*names: str, **details: Any) -> Callable[[F], F]:
     return click.option(*names, envvar=variable, show_envvar=True, show_default=True, **details)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 class Seconds(click.ParamType[float]):
     name = "duration"
 

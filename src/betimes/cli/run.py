@@ -36,8 +36,12 @@ def _process_options(command: F) -> F:
     return command
 
 
-def _check_hosts(ctx: click.Context, _: click.Parameter, values: tuple[str, ...]) -> list[str]:
-    hosts = [host for value in values for host in value.replace(",", " ").split()]
+def _split(ctx: click.Context, _: click.Parameter, values: tuple[str, ...]) -> list[str]:
+    return [part.strip() for value in values for part in value.split(",") if part.strip()]
+
+
+def _check_hosts(ctx: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[str]:
+    hosts = [host for part in _split(ctx, option, values) for host in part.split()]
     try:
         for host in hosts:
             addresses.parse_rule(host)
@@ -103,6 +107,14 @@ def serve(
 
 @click.command()
 @click.argument("app", metavar="MODULE:APP", envvar="BETIMES_APP")
+@setting(
+    "--only",
+    metavar="TASK",
+    multiple=True,
+    callback=_split,
+    help="Run this task alone, and no webhooks. Repeatable.",
+)
+@setting("--drain", is_flag=True, help="Exit when nothing is due.")
 @_process_options
 def worker(**common: Any) -> None:
     """Run an app's jobs, and webhooks, with no HTTP server."""

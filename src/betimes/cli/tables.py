@@ -36,6 +36,7 @@ def print_jobs(jobs: Sequence[Job]) -> None:
         "id": [Text(str(job.id)) for job in jobs],
         "task": [_text(job.task) for job in jobs],
         "key": [_text(job.key or "") for job in jobs],
+        "lane": [_text(job.lane or "") for job in jobs],
         "state": [_state(job) for job in jobs],
         "due (UTC)": [Text(f"{job.due_at:%Y-%m-%d %H:%M:%S}") for job in jobs],
         "left": [Text(_remaining(job)) for job in jobs],
@@ -45,7 +46,9 @@ def print_jobs(jobs: Sequence[Job]) -> None:
     table = Table(box=None)
     used = {name: cells for name, cells in columns.items() if any(cells)}
     for name in used:
-        table.add_column(name, overflow="fold", no_wrap=name not in ("task", "key", "error"))
+        table.add_column(
+            name, overflow="fold", no_wrap=name not in ("task", "key", "lane", "error")
+        )
     for row in zip(*used.values(), strict=True):
         table.add_row(*row)
     _print(table)

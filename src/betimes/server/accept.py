@@ -6,13 +6,14 @@ requests in a row keeps its code in the processor's caches, which halves its cos
 
 import asyncio
 import codecs
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 
 import msgspec
 
 from betimes import payloads
 from betimes.client import Client
-from betimes.errors import InvalidJob, TooLarge
+from betimes.errors import Contended, InvalidJob, TooLarge
 from betimes.intake import Intake, JobRequest
 from betimes.job import for_json
 from betimes.server.idempotency import Name
@@ -20,7 +21,7 @@ from betimes.server.problems import Refusal
 from betimes.server.query import only, parse_query
 from betimes.server.replies import Reply
 from betimes.store import Accepted, Named, NewJob, queues
-from betimes.store.admission import Request
+from betimes.store.admission import Answer, Request
 from betimes.store.ferry import Ferry
 
 MAX_JOBS = 100_000
@@ -33,6 +34,7 @@ _LONG_FIELDS = frozenset({"task", "url", "payload", "if_exists", "priority", "at
 
 _Read = Callable[[bytes, int], list[NewJob]]
 _Render = Callable[[list[Accepted], int], Reply]
+_Add = Callable[[list[Request]], Sequence[Answer | Exception]]
 _Call = tuple[_Read, _Render, bytes, int, Name | None]
 
 
@@ -40,7 +42,9 @@ class Acceptor:
     def __init__(self, client: Client, intake: Intake) -> None:
         self._client = client
         self._intake = intake
-        self._ferry: Ferry[_Call, Reply] = Ferry(self._accept)
+        self._ferry: Ferry[_Call, Reply] = Ferry(
+            lambda calls: self._accept(calls, client.commits.add_each)
+        )
 
     def short_form(
         self, query: bytes, body: bytes, headers: dict[bytes, bytes], name: Name | None
@@ -61,18 +65,21 @@ class Acceptor:
     def _submit(
         self, read: _Read, render: _Render, data: bytes, name: Name | None
     ) -> Awaitable[Reply]:
-        call = (read, render, data, self._client.stamp(), name)
-        if len(data) <= _BATCHED_BYTES:
-            return self._ferry.carry(call)
-        return asyncio.to_thread(self._accept_alone, call)
+        return self._carry((read, render, data, self._client.stamp(), name))
+
+    async def _carry(self, call: _Call) -> Reply:
+        if len(call[2]) <= _BATCHED_BYTES:
+            with suppress(Contended):
+                return await self._ferry.carry(call)
+        return await asyncio.to_thread(self._accept_alone, call)
 
     def _accept_alone(self, call: _Call) -> Reply:
-        [reply] = self._accept([call])
+        [reply] = self._accept([call], self._client.commits.add_apart)
         if isinstance(reply, Exception):
             raise reply
         return reply
 
-    def _accept(self, calls: list[_Call]) -> list[Reply | Exception]:
+    def _accept(self, calls: list[_Call], add: _Add) -> list[Reply | Exception]:
         requests: list[Request | Exception] = []
         for read, render, data, arrived_at, name in calls:
             try:
@@ -81,7 +88,7 @@ class Acceptor:
             except Exception as error:
                 requests.append(error)
         valid = [request for request in requests if not isinstance(request, Exception)]
-        stored = iter(self._client.commits.add_each(valid) if valid else ())
+        stored = iter(add(valid) if valid else ())
         now = self._client.now()
         replies: list[Reply | Exception] = []
         for (_, render, _, _, name), request in zip(calls, requests, strict=True):
@@ -116,8 +123,8 @@ class Acceptor:
         _, arguments = self._intake.tasks.get(request.task, (None, None))
         if arguments is not None:
             timing = "at" if request.delay is None else "delay"
-            for name in (timing,) if request.key is None else (timing, "key"):
-                if arguments.takes(name):
+            for name in (timing, "key", "lane"):
+                if getattr(request, name) is not None and arguments.takes(name):
                     raise InvalidJob(
                         f"{name} could mean the job's or the argument of {request.task}; "
                         "send JSON to POST /v1/jobs instead"

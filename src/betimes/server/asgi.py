@@ -12,10 +12,12 @@ from betimes.errors import BetimesError, InvalidJob
 from betimes.intake import Intake
 from betimes.server import access, openapi
 from betimes.server.accept import Acceptor
+from betimes.server.controls import control_routes
 from betimes.server.idempotency import name_of
 from betimes.server.problems import Refusal, problem
 from betimes.server.replies import read_body
 from betimes.server.routes import job_routes
+from betimes.store.receipts import UNDER_WAY
 
 log = logging.getLogger("betimes")
 
@@ -25,7 +27,7 @@ class Server:
         self._token = token.encode() if token else None
         self._store = app.client.store
         self._acceptor = Acceptor(app.client, intake)
-        self._routes = job_routes(app, openapi.describe())
+        self._routes = [*control_routes(app), *job_routes(app, openapi.describe())]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -62,7 +64,8 @@ class Server:
                 return await self._route({**scope, "state": state}, receive, send)
         except InvalidJob:
             # Another node, or this one before a deploy, may have found the request valid.
-            if not name or not (receipt := await asyncio.to_thread(self._store.receipt, name.key)):
+            receipt = await asyncio.to_thread(self._store.receipt, name.key) if name else None
+            if not name or not receipt or receipt.status == UNDER_WAY:
                 raise
             reply = name.answer(receipt)
         await reply(scope, receive, send)

@@ -9,8 +9,16 @@ from betimes.intake import JobRequest
 from betimes.job import Job
 from betimes.jobs import MAX_PAGE
 from betimes.options import MAX_ATTEMPTS
+from betimes.server.controls import (
+    ControlRequest,
+    Count,
+    HoldRequest,
+    Holds,
+    ReleaseRequest,
+    RescheduleRequest,
+)
 from betimes.server.idempotency import MAX_KEY
-from betimes.server.routes import CONTROLS, ControlRequest, ListRequest, RescheduleRequest
+from betimes.server.routes import ListRequest
 
 Json = dict[str, Any]
 
@@ -19,6 +27,7 @@ _SUMMARIES = {
     "pause": "Freeze a job's countdown",
     "resume": "Continue a paused job's countdown",
     "retry": "Run a failed job again",
+    "delete": "Delete a job for good",
     "reschedule": "Move a waiting job by exactly one of delay, at and shift",
 }
 _FIELDS: dict[str, Json] = {
@@ -27,6 +36,8 @@ _FIELDS: dict[str, Json] = {
     "shift": {"description": "Seconds or a duration; negative brings the job forward."},
     "at": {"description": "RFC 3339 with an offset, or Unix seconds."},
     "key": {"description": "The caller's own name for the job."},
+    "lane": {"description": "Jobs in one lane run one at a time, in order of due time."},
+    "where": {"description": "In place of id or key: every job that matches. Gives a count."},
     "priority": {"minimum": 0, "maximum": 9},
     "attempts": {"minimum": 1, "maximum": MAX_ATTEMPTS},
     "limit": {"minimum": 1, "maximum": MAX_PAGE},
@@ -60,17 +71,18 @@ class Problem(msgspec.Struct):
 
 def describe() -> Json:
     kinds = [JobRequest, ControlRequest, RescheduleRequest, ListRequest, JobPage, Health, Problem]
+    kinds += [HoldRequest, ReleaseRequest, Count, Holds]
     _, schemas = msgspec.json.schema_components(kinds, ref_template="#/components/schemas/{name}")
     schemas["JobRequest"]["properties"]["payload"] = {"default": {}}
-    del schemas["JobRequest"]["properties"]["lane"]
     schemas["Job"].pop("description")
     for schema in schemas.values():
         for name, field in schema["properties"].items():
             field.update(_FIELDS.get(name, {}))
+    schemas["ReleaseRequest"]["properties"]["shift"]["description"] = "Give back the time held."
     filters = schemas.pop("ListRequest")["properties"]
 
     job = _ref("Job")
-    short = [_query(name, {"type": "string"}) for name in ("operate", "delay", "at", "key")]
+    short = [_query(name, {"type": "string"}) for name in ("operate", "delay", "at", "key", "lane")]
     short[0]["required"] = True
     short_form = "Add a job, with delay or at; every other parameter is its payload"
     by_id = [{"name": "id", "in": "path", "required": True, "schema": {"type": "integer"}}]
@@ -98,14 +110,32 @@ def describe() -> Json:
             "get": _operation("getJob", "Get a job", job, parameters=by_id),
             "delete": _operation("deleteJob", "Delete a job for good", job, parameters=by_id),
         },
+        "/v1/hold": {
+            "post": _operation(
+                "hold",
+                "Start no more jobs, or none of one task",
+                _ref("Hold"),
+                body=_ref("HoldRequest"),
+            )
+        },
+        "/v1/release": {
+            "post": _operation(
+                "release",
+                "End a hold, and count the timers shifted",
+                _ref("Count"),
+                body=_ref("ReleaseRequest"),
+            )
+        },
+        "/v1/holds": {"get": _operation("listHolds", "List the holds in force", _ref("Holds"))},
         "/healthz": {
             "get": _operation("health", "Check the store", _ref("Health")) | {"security": []}
         },
     }
-    for name in CONTROLS:
+    job_or_count = {"oneOf": [job, _ref("Count")]}
+    for name, summary in _SUMMARIES.items():
         body = _ref("RescheduleRequest" if name == "reschedule" else "ControlRequest")
         paths[f"/v1/jobs/{name}"] = {
-            "post": _operation(f"{name}Job", _SUMMARIES[name], job, body=body)
+            "post": _operation(f"{name}Jobs", summary, job_or_count, body=body)
         }
     for path, operations in paths.items():
         for method, operation in operations.items():

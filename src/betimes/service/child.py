@@ -50,14 +50,17 @@ def main(role: str, lifeline: socket.socket) -> int:
         # Both children do this, so that neither can start on an earlier server's list.
         if "http" in settings.roles:
             publish_rules(store, settings.allow_hosts)
-        announce(
-            store, {n: Offer(task.target, task.settings.http) for n, task in app.tasks.items()}
-        )
+        if unknown := [name for name in settings.only if app.task_for(name) is None]:
+            raise StartError(
+                f"--only: no task is named {unknown[0]}; there are: {', '.join(app.tasks)}"
+            )
+        tasks = app.tasks.values()
+        announce(store, {n: Offer(t.target, t.settings.http) for t in tasks for n in t.names})
 
         def ready() -> None:
             # What start-up made is here to stay, and a collection that walks it makes timers late.
             gc.freeze()
-            tell(Report(store.location, sorted(app.tasks)))
+            tell(Report(store.location, sorted(settings.only or app.tasks)))
 
         (_serve_http if role == "http" else _work)(app, settings, ready)
     except (StartError, StoreError) as error:
@@ -80,7 +83,13 @@ def _work(app: App, settings: Settings, ready: Callable[[], None]) -> None:
 
     # A thread that computes keeps the GIL for this long each time that a timer needs it.
     sys.setswitchinterval(0.001)
-    worker = Worker(app, lease=settings.lease, prints=settings.forward == "-")
+    worker = Worker(
+        app,
+        lease=settings.lease,
+        prints=settings.forward == "-",
+        only=settings.only,
+        drains=settings.drain,
+    )
     signal.signal(signal.SIGTERM, lambda *_: worker.stop(settings.grace))
     ready()
     worker.run()

@@ -24,6 +24,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     token: str | None = None
     forward: str | None = None
     allow_hosts: list[str] = []
+    only: list[str] = []
+    drain: bool = False
 
 
 class Report(msgspec.Struct, frozen=True):

@@ -49,10 +49,16 @@ class _Child:
         except (OSError, msgspec.DecodeError):
             self.report = Report(error=f"the {self.role} process ended while it was starting")
 
+    @property
+    def has_drained(self) -> bool:
+        return self._settings.drain and self.process.poll() == 0
+
     def revive(self) -> None:
         """Restart the process if it has ended: at once, unless it keeps ending."""
         now = time.monotonic()
         if self.restart_at is None and (status := self.process.poll()) is not None:
+            if self.has_drained:
+                return
             if self.is_awaited:
                 self.hear()
             self.lifeline.close()
@@ -98,6 +104,8 @@ def supervise(settings: Settings, on_ready: Callable[[Report], None]) -> None:
         while not signals:
             for child in children:
                 child.revive()
+            if all(child.has_drained for child in children):
+                return log.info("nothing more is due")
             wait(min(filter(None, (child.restart_at for child in children)), default=None))
         log.info("stopping; running jobs have %g s to finish", settings.grace)
     finally:

@@ -9,7 +9,9 @@ from betimes.errors import StoreError
 from betimes.store.admission import Named
 from betimes.store.controls import Control
 from betimes.store.group import GroupCommit
-from betimes.store.protocol import Store
+from betimes.store.links import Link
+from betimes.store.protocol import Edit, Store
+from betimes.store.rates import Rate
 from betimes.store.receipts import Once, Receipt
 from betimes.store.records import (
     Accepted,
@@ -27,13 +29,16 @@ __all__ = [
     "Accepted",
     "Claim",
     "Control",
+    "Edit",
     "Filter",
     "GroupCommit",
+    "Link",
     "Named",
     "NewJob",
     "Once",
     "Outcome",
     "Peer",
+    "Rate",
     "Receipt",
     "Record",
     "Store",

@@ -12,32 +12,46 @@ from betimes.times import MAX_DELAY
 Control = Callable[[Record, int], Record | None]
 """From a record and the time to the changed record, or None to delete it."""
 
-_WAITING: tuple[State, ...] = ("scheduled", "paused")
+APPLIES_TO: dict[str, tuple[State, ...]] = {
+    "cancel": ("scheduled", "paused"),
+    "reschedule": ("scheduled", "paused"),
+    "pause": ("scheduled",),
+    "resume": ("paused",),
+    "retry": ("failed",),
+    "delete": ("scheduled", "paused", "done", "failed", "cancelled"),
+}
 
 
 def cancel(record: Record, now: int) -> Record:
-    _require("cancel", record, now, _WAITING)
+    _require("cancel", record, now)
     return replace(
         record, state="cancelled", holds_key=False, frozen=record.remaining(now), finished_at=now
     )
 
 
 def pause(record: Record, now: int) -> Record:
-    _require("pause", record, now, ("scheduled",))
-    return replace(record, state="paused", frozen=record.remaining(now))
+    _require("pause", record, now)
+    return replace(record, state="paused", frozen=record.remaining(now), keeps_turn=False)
 
 
 def resume(record: Record, now: int) -> Record:
-    _require("resume", record, now, ("paused",))
+    _require("resume", record, now)
     run_at = now + record.remaining(now)
     due_at = record.due_at if record.attempt else run_at
-    return replace(record, state="scheduled", frozen=None, run_at=run_at, due_at=due_at)
+    return replace(record, state="scheduled", frozen=None, run_at=run_at, due_at=due_at, set_at=now)
 
 
 def retry(record: Record, now: int) -> Record:
-    _require("retry", record, now, ("failed",))
+    _require("retry", record, now)
     return replace(
-        record, state="scheduled", run_at=now, attempt=0, started_at=None, finished_at=None
+        record,
+        state="scheduled",
+        run_at=now,
+        attempt=0,
+        started_at=None,
+        finished_at=None,
+        keeps_turn=False,
+        set_at=now,
     )
 
 
@@ -48,17 +62,17 @@ def delete(record: Record, now: int) -> None:
 
 def move(due_at: int, asked_at: int) -> Control:
     def control(record: Record, now: int) -> Record:
-        _require("reschedule", record, now, _WAITING)
+        _require("reschedule", record, now)
         if record.state == "paused":
             return replace(record, frozen=max(due_at - asked_at, 0))
-        return replace(record, due_at=due_at, run_at=due_at)
+        return replace(record, due_at=due_at, run_at=due_at, set_at=asked_at)
 
     return control
 
 
 def shift(by: int) -> Control:
     def control(record: Record, now: int) -> Record:
-        _require("reschedule", record, now, _WAITING)
+        _require("reschedule", record, now)
         if record.remaining(now) + by > MAX_DELAY:
             raise InvalidJob(f"shift would put job {record.id} over 100 years from now")
         if record.state == "paused":
@@ -70,8 +84,8 @@ def shift(by: int) -> Control:
     return control
 
 
-def _require(verb: str, record: Record, now: int, states: tuple[State, ...]) -> None:
-    if record.state in states:
+def _require(verb: str, record: Record, now: int) -> None:
+    if record.state in (states := APPLIES_TO[verb]):
         return
     if "scheduled" in states and record.state in ("running", "done", "failed"):
         raise TooLate(f"too late to {verb} job {record.id}: it is {record.state}", record.job(now))

@@ -1,5 +1,6 @@
 """Group commit: enqueues that arrive during one commit share the next, and its sync."""
 
+import asyncio
 import copy
 import os
 import threading
@@ -8,9 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import cast
 
-from betimes.errors import StoreError
+from betimes.errors import Contended, StoreError
 from betimes.store.admission import Answer, Request
 from betimes.store.ferry import Ferry
+from betimes.store.links import Link
 from betimes.store.protocol import Store
 from betimes.store.records import Accepted, NewJob
 
@@ -37,12 +39,21 @@ class GroupCommit:
 
     def add(self, jobs: Sequence[NewJob]) -> list[Accepted]:
         (answer,) = self.add_each([jobs])
-        if isinstance(answer, Exception):
-            raise answer
-        return cast("list[Accepted]", answer)
+        return self.add_alone(jobs) if isinstance(answer, Contended) else _accepted(answer)
+
+    def add_alone(self, jobs: Sequence[NewJob], link: Link | None = None) -> list[Accepted]:
+        return _accepted(self.add_apart([jobs], link)[0])
+
+    def add_apart(self, requests: Sequence[Request], link: Link | None = None) -> list[Answer]:
+        """Outside any group, so that it can wait for a key while nobody waits for it."""
+        with self.store.edit(link) as edit:
+            return edit.add(requests)
 
     async def aadd(self, jobs: Sequence[NewJob]) -> list[Accepted]:
-        return cast("list[Accepted]", await self._ferry.carry(jobs))
+        try:
+            return _accepted(await self._ferry.carry(jobs))
+        except Contended:
+            return await asyncio.to_thread(self.add_alone, jobs)
 
     def add_each(self, requests: Sequence[Request]) -> Sequence[Answer | Exception]:
         """Store each request whole, or give its error in its place."""
@@ -76,6 +87,12 @@ class GroupCommit:
                 self._turn.notify_all()
         assert ticket.answers is not None
         return ticket.answers
+
+
+def _accepted(answer: Answer | Exception) -> list[Accepted]:
+    if isinstance(answer, Exception):
+        raise answer
+    return cast("list[Accepted]", answer)
 
 
 _groups: weakref.WeakSet[GroupCommit] = weakref.WeakSet()

@@ -7,7 +7,7 @@ from betimes.clock import SECOND
 from betimes.errors import StoreError
 from betimes.store.postgres import PostgresStore, arrival
 from betimes.store.protocol import Store
-from betimes.store.records import Filter, Record
+from betimes.store.records import MAX_ID, Filter, Record
 from betimes.store.sqlite import SqliteStore, jobs, receipts, seal
 
 STEP_TIMEOUT = 120.0
@@ -71,7 +71,7 @@ def _seal(source: SqliteStore, successor: str) -> None:
 
 
 def _pages(store: Store) -> Iterator[list[Record]]:
-    before, has_more = 2**63 - 1, True
+    before, has_more = MAX_ID, True
     while has_more:
         records, has_more = store.page(Filter(), before, 5_000)
         if records:

@@ -1,21 +1,60 @@
-"""What a store must do. `tests/store/test_conformance.py` holds every store to it."""
+"""What a store must do. The tests in `tests/store` hold every store to it."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
 
 from betimes.clock import Clock
 from betimes.job import Ref
 from betimes.store.admission import Answer, Request
-from betimes.store.controls import Control
-from betimes.store.receipts import Once, Receipt
-from betimes.store.records import Claim, Filter, Outcome, Peer, Record, Want
+from betimes.store.links import Link
+from betimes.store.rates import Rate
+from betimes.store.receipts import Receipt
+from betimes.store.records import Claim, Filter, Outcome, Peer, Record, Search, Want
+
+
+class Edit(Protocol):
+    """One write transaction. What it has read stays as it was, except for running jobs.
+
+    Read in this order: a receipt, settings, jobs.
+    """
+
+    @property
+    def now(self) -> int: ...
+
+    def add(self, requests: Sequence[Request]) -> list[Answer]:
+        """Store each request whole, or give its refusal in its place."""
+
+    def get(self, ref: Ref) -> Record | None: ...
+
+    def get_many(self, ids: Sequence[int]) -> list[Record]:
+        """The jobs that still exist, without their payloads, results and errors."""
+
+    def update(self, records: Sequence[Record]) -> None:
+        """Write the fields that a control can change."""
+
+    def delete(self, records: Sequence[Record]) -> None: ...
+
+    def settle(self, outcomes: Sequence[Outcome]) -> int:
+        """As `Store.settle`, for jobs that are done or have failed."""
+
+    def receipt(self, key: str) -> Receipt | None: ...
+
+    def issue(self, receipt: Receipt) -> None:
+        """Add or replace a receipt."""
+
+    def setting(self, name: str) -> str | None: ...
+
+    def put_setting(self, name: str, value: str | None) -> None:
+        """Add or replace a value, or with None remove it."""
 
 
 class Store(Protocol):
     """Each operation is one transaction, safe from any thread, and may raise `StoreError`.
 
     Those marked *synced* return only when their commit is on disk. Losing any of the others to a
-    power cut means at worst that a job runs again.
+    power cut means at worst that a job runs again. Given a `link`, an operation is part of the
+    caller's transaction instead, and refuses a link to another store.
     """
 
     clock: Clock
@@ -35,30 +74,48 @@ class Store(Protocol):
         """The store's time, read afresh."""
 
     def add(self, requests: Sequence[Request]) -> list[Answer]:
-        """Store each request whole, or give its refusal in its place. *Synced.*"""
+        """As `Edit.add`, but it does not wait for a key: that request is `Contended`. *Synced.*"""
 
-    def get(self, ref: Ref) -> Record | None: ...
+    def edit(
+        self, link: Link | None = None, meanwhile: Callable[[], None] | None = None
+    ) -> AbstractContextManager[Edit]:
+        """It commits unless the block raises. *Synced.*
 
-    def page(self, where: Filter, before: int, limit: int) -> tuple[list[Record], bool]:
+        If it may have to wait for a handler, it calls `meanwhile`, which can raise to give up.
+        """
+
+    def get(self, ref: Ref, link: Link | None = None) -> Record | None: ...
+
+    def page(
+        self, where: Filter, before: int, limit: int, link: Link | None = None
+    ) -> tuple[list[Record], bool]:
         """Matching jobs with ids below `before`, newest first, and whether there are more.
 
         A page of large jobs is cut short of `limit`.
         """
 
-    def count(self, where: Filter) -> int: ...
+    def count(self, where: Filter, link: Link | None = None) -> int: ...
 
-    def change(self, ref: Ref, control: Control) -> Record | None:
-        """Apply a control, and return the job as changed, or as it was if deleted. *Synced.*"""
-
-    def change_once(self, ref: Ref, control: Control, once: Once[Record | None]) -> Receipt:
-        """As `change`, unless the request has a receipt already. *Synced.*"""
+    def find(self, search: Search, link: Link | None = None) -> list[tuple[str, int]]:
+        """The next jobs of a search, each as the `key` and the `id` from which to go on."""
 
     def receipt(self, key: str) -> Receipt | None: ...
+
+    # For transactional handlers
+
+    def connect(self) -> AbstractContextManager[Any]:
+        """A driver's connection, in a transaction that commits unless the block raises."""
+
+    def guard(self, link: Link, worker: int) -> AbstractContextManager[None]:
+        """Keep a transaction from committing during the block, and raise if it has ended."""
 
     # For workers
 
     def heads(self, until: int) -> dict[str, int]:
-        """For each queue that may have a job due by `until`, a time no later than its first."""
+        """For each queue that may have a job to claim by `until`, a time no later than its first.
+
+        A job is not to be claimed while it is behind another in its lane, or under a hold.
+        """
 
     def claim(self, worker: int, wants: Sequence[Want], until: int) -> list[list[Claim]]:
         """For each want, take due jobs by priority, time and id, and then those due by `until`.
@@ -66,6 +123,14 @@ class Store(Protocol):
         A worker that is not registered gets nothing. If this raises, whatever it may have taken
         is put back by the worker's next `beat`.
         """
+
+    def claim_at_rate(
+        self, worker: int, want: Want, until: int, rate: Rate
+    ) -> tuple[list[Claim], int]:
+        """As `claim`, with `run_at` spaced out. Also gives when the rate allows the next start."""
+
+    def overtaken(self, claims: Sequence[Claim]) -> set[int]:
+        """The ids of those whose lane now has a waiting job that should go before them."""
 
     def settle(self, outcomes: Sequence[Outcome]) -> int:
         """Record the outcomes whose claims still stand, and return how many did."""
@@ -98,7 +163,7 @@ class Store(Protocol):
         Returns the larger of the two counts.
         """
 
-    # For operators
+    # For operators and tests
 
     def version(self) -> int:
         """The schema's version, or 0 if there is none. Every other operation migrates first."""
@@ -106,8 +171,8 @@ class Store(Protocol):
     def settings(self) -> dict[str, str]:
         """The store's named values. `store_id` is always among them."""
 
-    def update_setting(self, name: str, update: Callable[[str | None], str]) -> str:
-        """Replace a value by a function of it, and return the new one. *Synced.*"""
+    def pin(self, clock: Clock | None) -> None:
+        """Make this object take a test's clock for the store's, or with None its own again."""
 
     def close(self) -> None:
         """Close the connections. They open again on the next operation."""

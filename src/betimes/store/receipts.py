@@ -10,6 +10,9 @@ from betimes.errors import BetimesError, InvalidJob, WrongState
 
 T = TypeVar("T")
 
+UNDER_WAY = 102
+"""The status of a receipt whose request has taken effect only in part so far."""
+
 
 class Receipt(msgspec.Struct, frozen=True, gc=False):
     """A request's first answer. `digest` tells a repeat from another request with the same key."""

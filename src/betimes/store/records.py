@@ -1,12 +1,13 @@
 """What passes in and out of a store. Times and durations are integer microseconds."""
 
 import re
+from collections.abc import Callable, Collection
 from typing import Literal
 
 import msgspec
 
 from betimes.clock import SECOND
-from betimes.job import IfExists, Job, State
+from betimes.job import STATES, IfExists, Job, State
 from betimes.times import to_datetime
 
 PAGE_BYTES = CLAIM_BYTES = 8 << 20
@@ -14,6 +15,11 @@ PAGE_BYTES = CLAIM_BYTES = 8 << 20
 
 WAKE_WITHIN = SECOND // 2
 """Workers poll twice in this span, so a job that is further off needs no wake-up."""
+
+MAX_ID = 2**63 - 1
+
+CRON_LANE = "cron:"
+"""Followed by a task's name: the lane of its ticks."""
 
 _CREDENTIALS = re.compile(r"(?<=://)[^/?#]*@")
 _decode = msgspec.json.Decoder().decode
@@ -49,6 +55,17 @@ class Record(msgspec.Struct, frozen=True, array_like=True, gc=False):
     finished_at: int | None = None
     result: str | None = None
     error: str | None = None
+    lane: str | None = None
+    keeps_turn: bool = False
+    """Whether it has begun and is to run again, so that nothing in its lane may pass it."""
+    set_at: int | None = None
+    """When its countdown was last set, if that was after it was added."""
+
+    @property
+    def stored_state(self) -> str:
+        """A lane's job is written as "behind". The store then gives the turn to the first."""
+        is_behind = self.lane is not None and self.state == "scheduled" and not self.keeps_turn
+        return "behind" if is_behind else self.state
 
     def remaining(self, now: int) -> int:
         return max(self.run_at - now, 0) if self.state == "scheduled" else self.frozen or 0
@@ -59,7 +76,7 @@ class Record(msgspec.Struct, frozen=True, array_like=True, gc=False):
             self.task,
             self.url and masked(self.url),
             self.key,
-            None,
+            self.lane,
             self.priority,
             self.state,
             _decode(self.payload),
@@ -91,6 +108,7 @@ class NewJob(msgspec.Struct, frozen=True, gc=False):
     payload: str
     is_delay: bool = False
     """Whether `due_at` was counted from `created_at`, and so is by that clock too."""
+    lane: str | None = None
 
     def record(self, id: int, skew: int = 0) -> Record:
         due_at = self.due_at + skew if self.is_delay else self.due_at
@@ -109,6 +127,7 @@ class NewJob(msgspec.Struct, frozen=True, gc=False):
             self.retain,
             self.created_at + skew,
             self.payload,
+            lane=self.lane,
         )
 
 
@@ -124,6 +143,31 @@ class Filter(msgspec.Struct, frozen=True):
     key_prefix: str | None = None
     task: str | None = None
     state: State | None = None
+    lane: str | None = None
+
+
+class Search(msgspec.Struct, frozen=True):
+    """Up to `limit` jobs in `states`, with ids up to `newest`, that come after `key` and `id`."""
+
+    where: Filter
+    states: tuple[State, ...]
+    newest: int
+    key: str
+    id: int
+    limit: int
+
+    @property
+    def is_by_key(self) -> bool:
+        """Whether it walks the index of keys. Otherwise it goes by id, and `key` is empty."""
+        return self.where.key_prefix is not None and self.where.lane is None
+
+
+def state_in(states: Collection[State]) -> str:
+    """The SQL for a job in one of these states."""
+    stored = [f"'{state}'" for state in STATES if state in states]
+    if "scheduled" in states:
+        stored.append("'behind'")
+    return f"state = {stored[0]}" if len(stored) == 1 else f"state IN ({', '.join(stored)})"
 
 
 class Want(msgspec.Struct, frozen=True):
@@ -154,6 +198,7 @@ class Claim(msgspec.Struct, array_like=True, eq=False, gc=False):
     attempt: int
     attempts: int
     payload: str
+    lane: str | None
 
 
 class Outcome(msgspec.Struct, frozen=True, gc=False):
@@ -166,6 +211,8 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
     result: str | None = None
     error: str | None = None
     retry_at: int = 0
+    sequel: Callable[[Job], NewJob] | None = None
+    """Makes a job of the failed one, to be stored in the same transaction as the failure."""
 
 
 class Peer(msgspec.Struct, frozen=True):

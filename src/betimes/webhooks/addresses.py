@@ -10,6 +10,7 @@ from yarl import URL
 
 from betimes.errors import InvalidJob, shown
 from betimes.store import Store
+from betimes.store.changes import update_setting
 
 MAX_URL = 4096
 
@@ -126,7 +127,7 @@ def publish_rules(store: Store, hosts: Iterable[str]) -> None:
     """Keep the operator's list in the store, so that every worker judges alike."""
     text = " ".join(hosts)
     if store.settings().get(_SETTING, "") != text:
-        store.update_setting(_SETTING, lambda _: text)
+        update_setting(store, _SETTING, lambda _: text)
 
 
 def published_rules(settings: dict[str, str]) -> list[Rule]:

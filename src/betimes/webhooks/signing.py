@@ -8,6 +8,7 @@ import msgspec
 
 from betimes.clock import SECOND
 from betimes.store import Store
+from betimes.store.changes import update_setting
 
 _SETTING = "secrets"
 _PREFIX = "whsec_"
@@ -25,7 +26,7 @@ def stored_secrets(store: Store) -> list[Secret]:
     """The current secret, which is made on first use, and then any that it is replacing."""
     text = store.settings().get(_SETTING)
     if text is None:
-        text = store.update_setting(_SETTING, lambda old: old or _with_new_secret([]))
+        text = update_setting(store, _SETTING, lambda old: old or _with_new_secret([]))
     return _SECRETS.decode(text)
 
 
@@ -40,7 +41,7 @@ def rotate(store: Store, overlap: int) -> Secret:
         ]
         return _with_new_secret([secret for secret in retiring if _is_live(secret, now)])
 
-    return _SECRETS.decode(store.update_setting(_SETTING, update))[0]
+    return _SECRETS.decode(update_setting(store, _SETTING, update))[0]
 
 
 def signed_headers(keys: list[Secret], message_id: str, now: int, body: bytes) -> dict[str, str]:

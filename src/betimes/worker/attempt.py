@@ -10,12 +10,13 @@ import msgspec
 from betimes.calls import stored
 from betimes.clock import Clock
 from betimes.errors import StoreBusy
+from betimes.job import Job
 from betimes.pipeline.signals import WorkerLost
 from betimes.pipeline.tickets import Failure
 from betimes.retries import DEFAULT_BACKOFF, Backoff, Fail, Retry
-from betimes.store import Claim, Outcome
+from betimes.store import Claim, NewJob, Outcome
+from betimes.task import Definition
 from betimes.times import duration
-from betimes.worker.lease import Lease
 
 log = logging.getLogger("betimes")
 
@@ -26,6 +27,21 @@ _PACKAGE = f"{Path(__file__).parents[1]}/"
 
 class _Unstarted(Exception):
     """The job may not start: the clock has stepped back, or the lease has lapsed."""
+
+
+class Rules(msgspec.Struct, frozen=True):
+    """What follows from the way that one queue's attempts end."""
+
+    backoff: Backoff = DEFAULT_BACKOFF
+    on_failure: Callable[[Job], NewJob] | None = None
+    records_success: bool = False
+    """Whether an attempt that succeeds has already told the store."""
+    names_stages: bool = False
+
+    @classmethod
+    def of(cls, task: Definition[...], *, names_stages: bool = False) -> "Rules":
+        given = task.settings
+        return cls(given.backoff, given.on_failure, bool(given.transactional), names_stages)
 
 
 class Attempt(msgspec.Struct, eq=False, gc=False):
@@ -52,19 +68,17 @@ class Umpire:
 
     def __init__(
         self,
-        backoff: Backoff,
-        lease: Lease,
+        rules: Rules,
+        covers: Callable[[int], bool],
         clock: Clock,
         emit: Callable[[Outcome], None],
         rerun: Callable[[Attempt], bool],
-        names_stages: bool = False,
     ) -> None:
         self.emit = emit
         self.time_ns = clock.time_ns
-        self._backoff = backoff
-        self._covers = lease.covers
+        self._rules = rules
+        self._covers = covers
         self._rerun = rerun
-        self._names_stages = names_stages
 
     def start(self, attempt: Attempt) -> Claim:
         """The gate that a job passes at the last moment before its handler."""
@@ -90,11 +104,12 @@ class Umpire:
 
     def _failed(self, attempt: Attempt, failure: Failure, now: int) -> Outcome:
         claim, error = attempt.claim, failure.error
-        text = describe(error, f"stage {failure.stage}: " if self._names_stages else "")
+        text = describe(error, f"stage {failure.stage}: " if self._rules.names_stages else "")
         # An outage of the store is no fault of the job's, so it never has the last word.
         is_last = claim.attempt >= claim.attempts and not isinstance(error, StoreBusy)
         if is_last or isinstance(error, Fail | WorkerLost):
-            return Outcome(claim, "failed", attempt.started_at, now, error=text)
+            sequel = self._rules.on_failure
+            return Outcome(claim, "failed", attempt.started_at, now, error=text, sequel=sequel)
         retry_at = now + self._wait(claim, error)
         return Outcome(claim, "retry", attempt.started_at, now, error=text, retry_at=retry_at)
 
@@ -102,7 +117,7 @@ class Umpire:
         try:
             if isinstance(error, Retry) and error.delay is not None:
                 return duration("delay", error.delay)
-            return self._backoff(claim.attempt)
+            return self._rules.backoff(claim.attempt)
         except Exception:
             log.exception("the backoff of %s failed, so the default one is used", claim.task)
             return DEFAULT_BACKOFF(claim.attempt)

@@ -2,17 +2,21 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterator, Sequence
 from operator import itemgetter
 
+from msgspec.structs import replace
+
 from betimes.clock import MILLISECOND, SECOND
-from betimes.store import Outcome, Store, Want, queues
-from betimes.worker.feeder import LEAD, MOST_CLAIMS, PATIENCE, WINDOW
+from betimes.errors import StoreError
+from betimes.store import Claim, Outcome, Store, Want, changes, queues
+from betimes.worker.feeder import LEAD, MOST_CLAIMS, PATIENCE, WINDOW, Feeder
 from betimes.worker.feeders import Feeders
 from betimes.worker.handlers import Handlers
 from betimes.worker.journal import Journal
 from betimes.worker.lease import Lease
 from betimes.worker.timers import Timers
+from betimes.worker.waits import Waits
 
 log = logging.getLogger("betimes")
 
@@ -21,9 +25,6 @@ POLL = 250 * MILLISECOND
 
 GATHER = 5 * MILLISECOND
 """How long an outcome may wait for others to share its transaction."""
-
-CONTENDED = 2 * MILLISECOND
-"""The rest after a claim that got nothing, because others had the jobs locked."""
 
 QUEUES_PER_CLAIM = 50
 CLEAN_UP = 1.0
@@ -45,6 +46,9 @@ class Dispatcher:
         self._handlers = handlers
         self._feeders = Feeders(handlers, lease, store.clock, wake)
         self._timers = Timers(store.clock.now, report)
+        # Apart, so that no other timer waits while the store is asked.
+        self._lane_timers = Timers(store.clock.now, report, self._overtaken)
+        self._waits = Waits()
         self._journal = Journal()
         self._unsettled: list[Outcome] = []
         self._settle_at = 0.0
@@ -55,6 +59,12 @@ class Dispatcher:
         """After `stop_claiming`: whether every job is recorded and every stage has cleaned up."""
         feeders = self._feeders.open.values()
         return not self._unsettled and all(f.run.has_ended() and not f.held for f in feeders)
+
+    def has_nothing_due(self) -> bool:
+        if self._unsettled or any(feeder.held for feeder in self._feeders.open.values()):
+            return False
+        heads = self._store.heads(self._store.now())
+        return not any(queues.is_served(queue, self._handlers.serves) for queue in heads)
 
     def step(self) -> float:
         self._collect()
@@ -76,6 +86,7 @@ class Dispatcher:
         """From now on, only finish the jobs that have started, and hand back the rest."""
         self._is_stopping = True
         self._timers.stop()
+        self._lane_timers.stop()
         self._gather()
         for feeder in self._feeders.open.values():
             feeder.run.stop()
@@ -90,25 +101,30 @@ class Dispatcher:
         self._feeders.close(CLEAN_UP)
 
     def _gather(self) -> bool:
-        """Collect outcomes, and return whether any job is being handed back."""
+        """Collect outcomes, and return whether other jobs are waiting for any to be recorded."""
         now = self._store.clock.now()
         if not self._unsettled:
             self._settle_at = time.monotonic() + GATHER / SECOND
-        hands_back = False
+        is_awaited = False
         for feeder in self._feeders.open.values():
             if feeder.held and (outcomes := feeder.collect(now, is_stopping=self._is_stopping)):
+                if feeder.handler.rules.records_success:
+                    self._journal.record([end for end in outcomes if end.kind == "done"])
+                    outcomes = [end for end in outcomes if end.kind != "done"]
                 self._unsettled += outcomes
-                hands_back = hands_back or outcomes[-1].kind == "unstarted"
-        return hands_back
+                # A job that is handed back goes first, or later ones would be claimed ahead of it.
+                is_awaited = is_awaited or any(
+                    end.claim.lane is not None or end.kind == "unstarted" for end in outcomes
+                )
+        return is_awaited
 
     def _collect(self) -> None:
-        # Jobs that are handed back go first, or later ones would be claimed ahead of them.
         if self._gather() or len(self._unsettled) >= MOST_CLAIMS // 4:
             self._settle()
 
     def _settle(self) -> None:
         outcomes = self._unsettled
-        stale = len(outcomes) - self._store.settle(outcomes)
+        stale = len(outcomes) - changes.settle(self._store, outcomes)
         self._unsettled = []
         self._journal.record(outcomes)
         if stale:
@@ -124,38 +140,64 @@ class Dispatcher:
         heads = self._store.heads(clock.now() + POLL + LEAD)
         now = clock.now()
         pause = POLL
-        wants: list[Want] = []
+        wants: dict[Feeder, Want] = {}
         for feeder in self._feeders.open.values():
             feeder.is_starved = False
+        self._waits.keep_only(heads)
         for queue, head in sorted(heads.items(), key=itemgetter(1)):
             if not queues.is_served(queue, self._handlers.serves):
                 continue
             if head > now + LEAD or len(wants) == QUEUES_PER_CLAIM:
                 pause = min(pause, head - now - LEAD)
                 break
-            if found := self._feeders.get(queue):
+            start = self._waits.start(self._handlers.rates.get(queue), head, now)
+            if (claim_at := self._waits.claim_at(queue, head, start, now)) > now:
+                pause = min(pause, claim_at - now)
+                continue
+            found = self._feeders.get(self._handlers.homes.get(queue, queue))
+            if found and found not in wants:
                 found.is_starved = True
-                if want := found.want(head, now, self._timers.held[found]):
-                    wants.append(want)
-                elif head > now:
-                    pause = min(pause, head - now)
+                ahead = self._timers.held[found] + self._lane_timers.held[found]
+                if want := found.want(queue, start, now, ahead):
+                    wants[found] = want
+                elif start > now:
+                    pause = min(pause, start - now)
         if not wants:
             return pause
-        return 0 if self._feed(worker, wants, now + WINDOW) else min(pause, CONTENDED)
+        for feeder, claims in self._take(worker, wants, now + WINDOW):
+            queue = wants[feeder].queue
+            self._waits.note_claim(queue, heads[queue], now, got_any=bool(claims))
+            self._feed(feeder, claims)
+        return 0
 
-    def _feed(self, worker: int, wants: list[Want], until: int) -> bool:
-        if any(want.queue.startswith((queues.URL, queues.FORWARD)) for want in wants):
+    def _take(
+        self, worker: int, wants: dict[Feeder, Want], until: int
+    ) -> Iterator[tuple[Feeder, list[Claim]]]:
+        if any(want.queue.startswith((queues.URL, queues.FORWARD)) for want in wants.values()):
             self._handlers.refresh()
         # One round stays short however many queues have a backlog, or timers would wait on it.
-        share = MOST_CLAIMS // len(wants)
-        wants = [Want(want.queue, min(want.limit, share), want.ahead) for want in wants]
-        taken = self._store.claim(worker, wants, until)
-        for want, claims in zip(wants, taken, strict=True):
-            feeder = self._feeders.open[want.queue]
-            feeder.took(claims)
-            now = self._store.clock.now()
-            if ahead := [claim for claim in claims if claim.run_at > now]:
-                self._timers.hold(ahead, feeder)
-                claims = [claim for claim in claims if claim.run_at <= now]
-            feeder.put(claims)
-        return any(taken)
+        share, rates = MOST_CLAIMS // len(wants), self._handlers.rates
+        wants = {feeder: replace(w, limit=min(w.limit, share)) for feeder, w in wants.items()}
+        if free := {feeder: want for feeder, want in wants.items() if want.queue not in rates}:
+            yield from zip(free, self._store.claim(worker, list(free.values()), until), strict=True)
+        for feeder, want in wants.items():
+            if rate := rates.get(want.queue):
+                claims, next_start = self._store.claim_at_rate(worker, want, until, rate)
+                self._waits.note_rate(rate, next_start)
+                yield feeder, claims
+
+    def _feed(self, feeder: Feeder, claims: list[Claim]) -> None:
+        feeder.took(claims)
+        now = self._store.clock.now()
+        if ahead := [claim for claim in claims if claim.run_at > now]:
+            self._timers.hold([claim for claim in ahead if claim.lane is None], feeder)
+            self._lane_timers.hold([claim for claim in ahead if claim.lane is not None], feeder)
+            claims = [claim for claim in claims if claim.run_at <= now]
+        feeder.put(claims)
+
+    def _overtaken(self, claims: Sequence[Claim]) -> Container[int]:
+        """Since they were claimed ahead, their lanes may have got jobs that are due sooner."""
+        try:
+            return self._store.overtaken(claims)
+        except StoreError:
+            return {claim.id for claim in claims}

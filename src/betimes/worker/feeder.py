@@ -30,9 +30,8 @@ class Feeder:
     """Used by the claim loop. A claimed job cannot be cancelled, so it claims sparingly."""
 
     def __init__(
-        self, queue: str, handler: Handler, lease: Lease, clock: Clock, wake: Callable[[], None]
+        self, handler: Handler, lease: Lease, clock: Clock, wake: Callable[[], None]
     ) -> None:
-        self.queue = queue
         self.handler = handler
         self.held: set[Claim] = set()
         """The claims whose outcomes have not been collected."""
@@ -45,16 +44,14 @@ class Feeder:
         self._wake = wake
         self._pace: float | None = None
         self._is_stalled = False
-        self._umpire = Umpire(
-            handler.backoff, lease, clock, self._emit, self._rerun, handler.is_pipeline
-        )
+        self._umpire = Umpire(handler.rules, lease.covers, clock, self._emit, self._rerun)
         self.run = Run(handler.stages(self._umpire.start), loop=handler.loop, stands_alone=True)
         self._first = _FirstStage(self.run) if handler.is_pipeline else None
         if self._first is not None:
             self.run.inbox.on_hunger = lambda: wake() if self.is_starved else None
         self.run.start()
 
-    def want(self, head: int, now: int, ahead: int) -> Want | None:
+    def want(self, queue: str, head: int, now: int, ahead: int) -> Want | None:
         """What to claim, given the queue's first due time and the claims not yet due."""
         if self.run.is_halted or not self.run.crews[0].is_staffed():
             return None
@@ -68,7 +65,7 @@ class Feeder:
         if self._first is not None:
             capacity = min(capacity, busy + self._first.appetite())
         # A job that is due goes before those that are not, so they do not count against it.
-        want = Want(self.queue, capacity - busy, capacity - len(self.held))
+        want = Want(queue, capacity - busy, capacity - len(self.held))
         return want if (want.limit if head <= now else want.ahead) > 0 else None
 
     def took(self, claims: Sequence[Claim]) -> None:
@@ -80,6 +77,11 @@ class Feeder:
         """Start claims that are due. Safe from the timers' thread."""
         attempts = list(map(Attempt, claims, repeat(self._umpire)))
         self.run.inbox.put_many(list(zip(attempts, attempts, strict=True)))
+
+    def hand_back(self, claims: Sequence[Claim]) -> None:
+        """In place of `put`."""
+        for claim in claims:
+            self._emit(Outcome(claim, "unstarted"))
 
     def collect(self, now: int, *, is_stopping: bool) -> list[Outcome]:
         """The outcomes so far, with the jobs that must go back to the store unstarted."""
@@ -98,7 +100,7 @@ class Feeder:
 
     def _emit(self, outcome: Outcome) -> None:
         self.ended.append(outcome)
-        if self.is_starved or not self.is_watched:
+        if self.is_starved or not self.is_watched or outcome.claim.lane is not None:
             self.is_watched = True
             self._wake()
 

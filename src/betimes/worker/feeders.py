@@ -45,7 +45,7 @@ class Feeders:
             if not self._has_room():
                 return None
         try:
-            feeder = self.open[queue] = Feeder(queue, self._handlers.open(queue), *self._shared)
+            feeder = self.open[queue] = Feeder(self._handlers.open(queue), *self._shared)
         except StoreError:
             raise
         except Exception as error:

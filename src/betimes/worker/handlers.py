@@ -2,25 +2,24 @@
 
 import asyncio
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future, wait
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import msgspec
 
-from betimes import calls
+from betimes import calls, failures
 from betimes.app import App
 from betimes.job import rfc3339
 from betimes.pipeline.loops import Loop, LoopThread
 from betimes.pipeline.stage import Stage, batch_stage
-from betimes.retries import DEFAULT_BACKOFF, Backoff
 from betimes.store import Claim, queues
 from betimes.task import BatchTask, Definition, PipelineTask, Task
 from betimes.times import to_datetime
 from betimes.webhooks.delivery import Origin, Sender
-from betimes.worker.attempt import Attempt
+from betimes.worker.attempt import Attempt, Rules
 
 DELIVERIES_PER_ORIGIN = 32
 MOST_ALONE = 4
@@ -32,31 +31,47 @@ Gate = Callable[[Attempt], Claim]
 class Handler:
     stages: Callable[[Gate], list[Stage]]
     """Given the gate that each attempt must pass before it starts."""
-    backoff: Backoff = DEFAULT_BACKOFF
+    rules: Rules = field(default_factory=Rules)
     loop: Loop | None = None
     close: Callable[[], None] | None = None
     is_pipeline: bool = False
 
 
 class Handlers:
-    def __init__(self, app: App, prints: bool, report: Callable[[BaseException], None]) -> None:
+    def __init__(
+        self,
+        app: App,
+        only: Collection[str],
+        prints: bool,
+        report: Callable[[BaseException], None],
+    ) -> None:
         self._app = app
+        self.tasks = _chosen(app, only)
         self._report = report
         self._loops: dict[str, LoopThread] = {}
         self._sender: Sender | None = None
         self._closing: list[Future[None]] = []
-        self.standing = {queues.TASK + name for name in app.tasks}
+        self.standing = {task.target.queue for task in self.tasks}
         """The queues whose stages stay open. The others come and go with their jobs."""
         if prints:
             self.standing.add(queues.PRINT)
-        alone = {queues.ALONE + name for name in app.tasks}
-        self.serves = {*self.standing, *alone, queues.URL, queues.FORWARD}
+        routes = [
+            (kind + name, kind + task.name, task.settings.rate)
+            for task in self.tasks
+            for name in task.names
+            for kind in (queues.TASK, queues.ALONE)
+        ]
+        self.homes = {queue: home for queue, home, _ in routes}
+        """Jobs stored under an alias share the stages of their task's own queue."""
+        self.rates = {queue: rate for queue, _, rate in routes if rate is not None}
+        webhooks = () if only else (queues.URL, queues.FORWARD)
+        self.serves = {*self.standing, *self.homes, *webhooks}
 
     def slow_starters(self) -> list[str]:
         """The queues to open before any job is due, because a process or a setup takes a while."""
         return [
             task.target.queue
-            for task in self._app.tasks.values()
+            for task in self.tasks
             if isinstance(task, PipelineTask) or task.settings.mode == "process"
         ]
 
@@ -89,9 +104,9 @@ class Handlers:
         # Async tasks share a loop, because they share pools and clients that are bound to one.
         is_async = any(stage.mode == "async" for stage in stages(lambda attempt: attempt.claim))
         loop = self._loop("betimes-tasks") if is_async else None
-        return Handler(
-            stages, task.settings.backoff, loop, is_pipeline=isinstance(task, PipelineTask)
-        )
+        is_pipeline = isinstance(task, PipelineTask)
+        rules = Rules.of(task, names_stages=is_pipeline)
+        return Handler(stages, rules, loop, is_pipeline=is_pipeline)
 
     def _pipeline_stages(self, task: PipelineTask[Any], gate: Gate) -> list[Stage]:
         first, *rest = (
@@ -118,6 +133,11 @@ class Handlers:
         if name not in self._loops:
             self._loops[name] = LoopThread(name, self._report)
         return self._loops[name]
+
+
+def _chosen(app: App, only: Collection[str]) -> list[Definition[...]]:
+    names = {name + suffix for name in only for suffix in ("", failures.SUFFIX)}
+    return [task for task in app.tasks.values() if not only or not names.isdisjoint(task.names)]
 
 
 def _task_stages(task: Task[..., Any] | BatchTask[Any, Any], gate: Gate) -> list[Stage]:
@@ -148,7 +168,7 @@ def _alone(task: Definition[...]) -> Handler:
         min(settings.workers, MOST_ALONE),
         timeout=settings.timeout if settings.mode == "process" else None,
     )
-    return Handler(lambda gate: [replace(stage, gate=gate)], settings.backoff)
+    return Handler(lambda gate: [replace(stage, gate=gate)], Rules.of(task))
 
 
 def _print(claim: Claim) -> None:

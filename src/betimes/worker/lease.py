@@ -22,6 +22,8 @@ class Lease:
         self, store: Store, seconds: float, serves: Sequence[str], wake: Callable[[], None]
     ) -> None:
         self.worker = 0
+        self.has_watched = False
+        """Whether the jobs of workers that had exited before this one began have been freed."""
         self.interval = seconds / BEATS_PER_LEASE
         self._store = store
         self._monotonic = store.clock.monotonic
@@ -53,6 +55,9 @@ class Lease:
         if had_lapsed:
             self._wake()
         self._watch([peer for peer in peers if peer.id != self.worker])
+        if not self.has_watched:
+            self.has_watched = True
+            self._wake()
 
     def release(self) -> int:
         """Give up the lease, and return how many jobs were still held under it."""

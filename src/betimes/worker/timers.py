@@ -3,7 +3,7 @@
 import heapq
 import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from betimes.clock import SECOND
 from betimes.store import Claim
@@ -13,9 +13,16 @@ from betimes.worker.feeder import WINDOW, Feeder
 class Timers:
     """On a thread, because a thread's timed wait is ten times finer than an event loop's."""
 
-    def __init__(self, now: Callable[[], int], report: Callable[[BaseException], None]) -> None:
+    def __init__(
+        self,
+        now: Callable[[], int],
+        report: Callable[[BaseException], None],
+        refuse: Callable[[Sequence[Claim]], Container[int]] = lambda _: (),
+    ) -> None:
+        """`refuse` gives the ids of those jobs that, their time come, must go back to the store."""
         self.held: Counter[Feeder] = Counter()
         self._now = now
+        self._refuse = refuse
         self._heap: list[tuple[int, int, int, Claim, Feeder]] = []
         self._changed = threading.Condition(threading.Lock())
         self._stopped = False
@@ -25,6 +32,8 @@ class Timers:
         self._thread.start()
 
     def hold(self, claims: Sequence[Claim], feeder: Feeder) -> None:
+        if not claims:
+            return
         with self._changed:
             first = self._heap[0] if self._heap else None
             for claim in claims:
@@ -42,25 +51,36 @@ class Timers:
 
     def _run(self, report: Callable[[BaseException], None]) -> None:
         try:
-            with self._changed:
-                while not self._stopped:
-                    self._changed.wait(self._release(self._now()))
-                self._release(float("inf"))
+            while True:
+                with self._changed:
+                    while not (due := self._take_due()) and not self._stopped:
+                        self._changed.wait(self._seconds_to_next())
+                if not due:
+                    return
+                self._release(due)
         except BaseException as error:
             report(error)
 
-    def _release(self, now: float) -> float | None:
-        """Pass on what is due, and return the seconds until the next."""
-        heap = self._heap
+    def _take_due(self) -> dict[Feeder, list[Claim]]:
+        heap, now = self._heap, self._now()
         due: dict[Feeder, list[Claim]] = {}
         # A job further off than any claim reaches means that the clock has stepped back. It is
         # passed on too, and its attempt hands it back to the store.
-        while heap and not 0 < heap[0][0] - now <= 2 * WINDOW:
+        while heap and (self._stopped or not 0 < heap[0][0] - now <= 2 * WINDOW):
             *_, claim, feeder = heapq.heappop(heap)
             due.setdefault(feeder, []).append(claim)
+        return due
+
+    def _seconds_to_next(self) -> float | None:
+        return min(self._heap[0][0] - self._now(), WINDOW) / SECOND if self._heap else None
+
+    def _release(self, due: dict[Feeder, list[Claim]]) -> None:
+        refused = self._refuse([claim for claims in due.values() for claim in claims])
         for feeder, claims in due.items():
-            feeder.put(sorted(claims, key=lambda claim: -claim.priority))
-            self.held[feeder] -= len(claims)
-            if not self.held[feeder]:
-                del self.held[feeder]
-        return min(heap[0][0] - self._now(), WINDOW) / SECOND if heap else None
+            claims.sort(key=lambda claim: -claim.priority)
+            feeder.put([claim for claim in claims if claim.id not in refused])
+            feeder.hand_back([claim for claim in claims if claim.id in refused])
+            with self._changed:
+                self.held[feeder] -= len(claims)
+                if not self.held[feeder]:
+                    del self.held[feeder]

@@ -3,29 +3,45 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 from functools import partial
 
 from betimes.app import App
+from betimes.clock import SECOND
 from betimes.errors import StoreError
 from betimes.worker import chores
 from betimes.worker.chores import Chore, Trouble
 from betimes.worker.dispatch import Dispatcher
 from betimes.worker.handlers import Handlers
 from betimes.worker.lease import Lease
+from betimes.worker.ticker import Ticker
 
 log = logging.getLogger("betimes")
 
 DEFAULT_LEASE = 10.0
+DRAINED_GRACE = 30.0
+"""For stages' clean-up, when no job is left."""
 
 
 class Worker:
     """Runs an app's jobs, and webhooks, until it is stopped."""
 
-    def __init__(self, app: App, *, lease: float = DEFAULT_LEASE, prints: bool = False) -> None:
+    def __init__(
+        self,
+        app: App,
+        *,
+        lease: float = DEFAULT_LEASE,
+        prints: bool = False,
+        only: Collection[str] = (),
+        drains: bool = False,
+    ) -> None:
+        """`only` names the tasks to run. With `drains`, it stops when none has a job due."""
         self._store = app.client.store
-        self._handlers = Handlers(app, prints, self._crash)
+        self._handlers = Handlers(app, only, prints, self._crash)
+        self._ticker = Ticker(app.client, self._handlers.tasks)
+        self._has_deployed = False
+        self._drains = drains
         self._lease = Lease(self._store, lease, sorted(self._handlers.serves), self._wake)
         # A bare lock, because a signal handler and a hot path both ring it.
         self._bell = threading.Lock()
@@ -42,6 +58,8 @@ class Worker:
                 "pruning": partial(chores.prune, self._store),
                 "watching": partial(chores.warn_of_unserved, self._store, self._lease, set()),
             }
+            if self._ticker.has_schedules:
+                steps["cron"] = self._tick
             for name, step in steps.items():
                 stack.callback(Chore(name, step, self._crash).stop)
             dispatcher = Dispatcher(
@@ -69,7 +87,14 @@ class Worker:
 
     def _step(self, dispatcher: Dispatcher, trouble: Trouble) -> None:
         try:
+            if not self._has_deployed and self._stop_by is None:
+                # Before the first claim, which could take a tick that no longer should run.
+                self._ticker.deploy()
+                self._ticker.step()
+                self._has_deployed = True
             pause = dispatcher.step()
+            if self._drains and self._stop_by is None and self._is_drained(dispatcher):
+                self.stop(DRAINED_GRACE)
             # Without its lease a step does not try the store, so it proves nothing.
             if self._lease.covers(self._lease.worker):
                 trouble.over()
@@ -79,6 +104,19 @@ class Worker:
         self._bell.acquire(timeout=max(pause, 0))
         if self._error is not None:
             raise self._error
+
+    def _is_drained(self, dispatcher: Dispatcher) -> bool:
+        if not self._lease.has_watched or not dispatcher.has_nothing_due():
+            return False
+        self._ticker.step()
+        return dispatcher.has_nothing_due()
+
+    def _tick(self) -> float:
+        if not self._has_deployed:
+            return 0.05
+        again_at = self._ticker.step()
+        left = SECOND if again_at is None else again_at - self._store.clock.now()
+        return min(max(left / SECOND, 0), 0.5)
 
     def _beat(self) -> float:
         self._lease.renew()

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from betimes.errors import StoreError
-from betimes.store.postgres import jobs, locks, receipts
+from betimes.store.postgres import jobs, lanes, locks, receipts
 from betimes.store.postgres.database import Transaction
+from betimes.store.postgres.edit import PUT_SETTING
 from betimes.store.postgres.sql import Sql
-from betimes.store.postgres.store import SET_SETTING
 from betimes.store.receipts import Receipt
 from betimes.store.records import Record
 
@@ -39,8 +39,8 @@ def fill(
     next_id: int,
 ) -> None:
     for page in pages:
-        transaction.ask(*jobs.insert(page))
+        transaction.ask(*jobs.insert(page), *lanes.hint((job.lane, job.run_at) for job in page))
     for batch in answers:
-        transaction.ask(*receipts.insert(batch))
-    values = [SET_SETTING(name=name, value=value) for name, value in settings.items()]
+        transaction.ask(*receipts.put(batch))
+    values = [PUT_SETTING(name=name, value=value) for name, value in settings.items()]
     transaction.commit(_NO_SETTINGS, *values, _NEXT_ID(id=next_id))

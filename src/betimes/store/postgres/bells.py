@@ -27,6 +27,8 @@ CHECK_EVERY = 5.0
 POOLED_POLL = 0.05
 
 _NOTIFY = Sql("SELECT set_config('synchronous_commit', 'off', true), pg_notify('betimes', '')")()
+AT_COMMIT = Sql("SELECT pg_notify('betimes', '')::text")()
+"""For a caller's transaction, since only the server knows when that commits."""
 _LISTEN = Sql("LISTEN betimes")()
 _BACKEND = Sql("SELECT pg_backend_pid()")()
 

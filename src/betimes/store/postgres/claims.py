@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from betimes.store.postgres import locks
+from betimes.store import holds
+from betimes.store.postgres import lanes, locks
 from betimes.store.postgres.connection import Rows
 from betimes.store.postgres.jobs import HASH_JOINS
 from betimes.store.postgres.sql import Call, Sql, numbers, texts
@@ -26,19 +27,29 @@ WITH RECURSIVE firsts AS (
 SELECT queue, min(run_at) FROM firsts WHERE run_at <= $until GROUP BY queue
 """)
 
+_HELD = f"""
+SELECT substr(name, {len(holds.PREFIX) + 1}) AS task FROM betimes.settings
+WHERE starts_with(name, '{holds.PREFIX}')
+"""
+
+HOLDS_AND_HINTS = Sql(f"SELECT ARRAY({_HELD}), {lanes.HAS_HINTS}")()
+
 # One seek for each priority, so that no level's future jobs are scanned.
-_FIRST = """
+_FIRST = f"""
 SELECT job.* FROM generate_series(9, 0, -1) AS level, LATERAL (
     SELECT ctid, octet_length(payload) AS size FROM betimes.jobs
-    WHERE state = 'scheduled' AND queue = $queue AND priority = level AND {times}
+    WHERE state = 'scheduled' AND queue = $queue AND priority = level AND {{times}}
+        AND task <> ALL(ARRAY(TABLE held)) AND NOT {lanes.IS_OVERTAKEN}
     ORDER BY run_at, id LIMIT $limit::int FOR UPDATE SKIP LOCKED
 ) AS job WHERE EXISTS (SELECT FROM claimant)
 """
 
 # The lock on the worker's row keeps an eviction from missing these jobs.
 _TAKE = Sql(f"""
-WITH claimant AS (
-    SELECT FROM betimes.workers WHERE id = $worker AND void_up_to < $number FOR SHARE
+WITH held AS ({_HELD}), claimant AS (
+    SELECT FROM betimes.workers
+    WHERE id = $worker AND void_up_to < $number AND '{holds.EVERYTHING}' <> ALL(ARRAY(TABLE held))
+    FOR SHARE
 ), due AS (
     {_FIRST.format(times="run_at <= $now")} LIMIT $limit::int
 ), soon AS (
@@ -53,8 +64,17 @@ SET state = 'running', worker = $worker, claim = $number, attempt = attempt + 1,
     started_at = greatest($now, run_at)
 WHERE ctid = ANY(ARRAY(SELECT ctid FROM taken WHERE used < {CLAIM_BYTES}))
 RETURNING id, 0, claim, worker, task, url, key, holds_key, priority, due_at, run_at, started_at,
-    attempt, attempts, payload
+    attempt, attempts, payload, lane
 """)
+
+NOTE_RATE = Sql("""
+INSERT INTO betimes.rates SELECT 0, $task::text
+WHERE NOT EXISTS (SELECT FROM betimes.rates WHERE task = $task::text) ON CONFLICT DO NOTHING
+""")
+
+LOCK_RATE = Sql("SELECT last_at FROM betimes.rates WHERE task = $task FOR UPDATE SKIP LOCKED")
+
+SET_RATE = Sql("UPDATE betimes.rates SET last_at = $last WHERE task = $task")
 
 # The fence: an outcome counts only while the claim that it presents is the job's present one.
 _PRESENTED = """
@@ -67,6 +87,7 @@ WITH changed AS (
     UPDATE betimes.jobs
     SET state = CASE kind WHEN 'retry' THEN 'scheduled' ELSE kind END, worker = NULL,
         holds_key = false, started_at = end_.started_at, result = end_.result, error = end_.error,
+        keeps_turn = kind = 'retry',
         run_at = CASE kind WHEN 'retry' THEN end_.at ELSE run_at END,
         finished_at = CASE WHEN kind <> 'retry' THEN end_.at END
     FROM unnest(
@@ -86,7 +107,7 @@ started_at = CASE WHEN attempt > 1 THEN started_at END
 _UNSTARTED = Sql(f"""
 WITH changed AS (
     UPDATE betimes.jobs
-    SET {UNSPENT}, holds_key = holds_key AND jobs.id = (
+    SET {UNSPENT}, holds_key = $returns_keys::boolean AND holds_key AND jobs.id = (
         SELECT id FROM betimes.jobs AS same WHERE same.key BETWEEN jobs.key AND jobs.key
         ORDER BY key DESC, id DESC LIMIT 1
     )
@@ -114,23 +135,26 @@ def taken(rows: Rows, now: int) -> list[Claim]:
     return claims
 
 
-def settle(outcomes: Sequence[Outcome]) -> tuple[list[Call], list[Call]]:
+def ended(outcomes: Sequence[Outcome]) -> Call:
+    """Counts the outcomes that stood."""
+    return _ENDED(
+        **_fences([each.claim for each in outcomes]),
+        kinds=texts([each.kind for each in outcomes]),
+        starts=numbers([each.started_at for each in outcomes]),
+        times=numbers([e.retry_at if e.kind == "retry" else e.finished_at for e in outcomes]),
+        results=texts([each.result for each in outcomes]),
+        errors=texts([each.error for each in outcomes]),
+    )
+
+
+def settle(outcomes: Sequence[Outcome], *, returns_keys: bool) -> tuple[list[Call], list[Call]]:
     """The statements that prepare, and those that each count the outcomes that stood."""
-    ended = [each for each in outcomes if each.kind != "unstarted"]
+    started = [each for each in outcomes if each.kind != "unstarted"]
     unstarted = [each.claim for each in outcomes if each.kind == "unstarted"]
     keys = [claim.key for claim in unstarted if claim.key is not None and claim.held_key]
-    updates = [_UNSTARTED(**_fences(unstarted))] if unstarted else []
-    if ended:
-        call = _ENDED(
-            **_fences([each.claim for each in ended]),
-            kinds=texts([each.kind for each in ended]),
-            starts=numbers([each.started_at for each in ended]),
-            times=numbers([e.retry_at if e.kind == "retry" else e.finished_at for e in ended]),
-            results=texts([each.result for each in ended]),
-            errors=texts([each.error for each in ended]),
-        )
-        updates.append(call)
-    return [HASH_JOINS, locks.each(locks.KEYS, keys)] if keys else [HASH_JOINS], updates
+    guards = [locks.IMPATIENT, *locks.keys(keys), locks.PATIENT] if keys and returns_keys else []
+    updates = [_UNSTARTED(**_fences(unstarted), returns_keys=returns_keys)] if unstarted else []
+    return [HASH_JOINS, *guards], [*updates, ended(started)] if started else updates
 
 
 def _fences(claims: Sequence[Claim]) -> dict[str, str]:

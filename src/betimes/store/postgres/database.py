@@ -5,16 +5,19 @@ Nothing is set for a session, only for a transaction, so a pooler may come in be
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from typing import Any
 
 import psycopg
 
 from betimes.clock import Clock
-from betimes.errors import StoreBusy, StoreError
+from betimes.errors import Contended, StoreBusy, StoreError
 from betimes.store.postgres import schema
 from betimes.store.postgres.address import Address
 from betimes.store.postgres.clock import DatabaseClock
 from betimes.store.postgres.connection import Connection, Rows
+from betimes.store.postgres.guest import Guest
 from betimes.store.postgres.pool import Pool
 from betimes.store.postgres.sql import TAG, Call, Sql
 
@@ -27,6 +30,7 @@ It gives a silent client 2 s less, so that whoever waits for that client's locks
 CALLERS = 8
 CHORES = 3
 """A worker's own connections. They are apart, so that busy handlers cannot starve a heartbeat."""
+GUESTS = 32
 
 _BEGIN = Sql("BEGIN ISOLATION LEVEL READ COMMITTED")()
 _COMMIT = Sql("COMMIT")()
@@ -45,12 +49,16 @@ SELECT set_config('statement_timeout', $statement, true),
     END
 """)
 
+OWN_SESSIONS = """
+datid = (SELECT oid FROM pg_database WHERE datname = current_database())
+AND usesysid = (SELECT oid FROM pg_roles WHERE rolname = session_user)
+"""
+
 END_STUCK_SESSIONS = Sql(f"""
 SELECT pg_terminate_backend(pid) FROM pg_stat_get_activity(NULL)
 WHERE state = 'active' AND wait_event IN ('ClientRead', 'ClientWrite')
     AND starts_with(query, '{TAG}') AND query_start < clock_timestamp() - interval '3 s'
-    AND datid = (SELECT oid FROM pg_database WHERE datname = current_database())
-    AND usesysid = (SELECT oid FROM pg_roles WHERE rolname = session_user)
+    AND {OWN_SESSIONS}
 """)()
 """No time-out of the server's covers a client that stops in the middle of a message."""
 
@@ -82,14 +90,18 @@ class Transaction:
         opening, self._opening = self._opening, []
         deadline = self._first_deadline if opening else time.monotonic() + self._timeout
         sent_at = self._clock.monotonic()
-        *results, [(self.now,)] = self._connection.exchange([*opening, *calls, _NOW], deadline)
-        self._clock.note(self.now, sent_at, self._clock.monotonic())
+        *results, [(reading,)] = self._connection.exchange([*opening, *calls, _NOW], deadline)
+        self.now = self._clock.note(reading, sent_at, self._clock.monotonic())
         return results[len(opening) :]
+
+    def read(self, *calls: Call) -> list[Rows]:
+        """As `ask`, and end a transaction that has changed nothing."""
+        return self.ask(*calls, _COMMIT)[:-1]
 
     def commit(self, *calls: Call) -> list[Rows]:
         """As `ask`, and commit in the same round trip."""
         self.is_in_doubt = True
-        return self.ask(*calls, _COMMIT)[:-1]
+        return self.read(*calls)
 
 
 class Database:
@@ -97,8 +109,11 @@ class Database:
         self.address = address
         self.time = DatabaseClock(clock)
         self.is_ready = False
-        self._callers = Pool(address, CALLERS)
-        self._chores = Pool(address, CHORES)
+        self.place: tuple[str, ...] = ()
+        """What a caller's connection must see to be known to lead here."""
+        self._callers = Pool(partial(Connection, address), CALLERS)
+        self._chores = Pool(partial(Connection, address), CHORES)
+        self._guests = Pool(partial(Guest, address), GUESTS)
 
     @contextmanager
     def transaction(
@@ -127,6 +142,24 @@ class Database:
         # Outside the handler, because psycopg's error holds the connection and so the password.
         raise failure
 
+    @contextmanager
+    def lend(self) -> Iterator[psycopg.Connection[Any]]:
+        """A handler's transaction. What goes wrong in the block is the handler's to hear."""
+        with ExitStack() as stack:
+            try:
+                guest = stack.enter_context(self._guests.borrow(time.monotonic() + TIMEOUT))
+            except (psycopg.Error, TimeoutError) as error:
+                failure = self._translate(error, is_in_doubt=False)
+            else:
+                try:
+                    yield guest.driver
+                except BaseException:
+                    with suppress(psycopg.Error):
+                        guest.end(commits=False)
+                    raise
+                return guest.end(commits=True)
+        raise failure
+
     def run(self, *calls: Call, chore: bool = False) -> list[Rows]:
         """A whole transaction in one round trip."""
         with self.transaction(chore=chore) as transaction:
@@ -136,7 +169,7 @@ class Database:
         self, call: Call, *, chore: bool = False, timeout: float = TIMEOUT, scans: bool = False
     ) -> Rows:
         with self.transaction(chore=chore, timeout=timeout, scans=scans) as transaction:
-            return transaction.ask(call, _COMMIT)[0]
+            return transaction.read(call)[0]
 
     def hint(self, call: Call) -> None:
         """Run a statement that may fail or be lost, and for which nobody should wait long."""
@@ -157,6 +190,7 @@ class Database:
     def close(self) -> None:
         self._callers.close()
         self._chores.close()
+        self._guests.close()
 
     def _translate(self, error: psycopg.Error | TimeoutError, is_in_doubt: bool) -> StoreError:
         where = self.address.shown
@@ -167,6 +201,10 @@ class Database:
             reason = " ".join((error.diag.message_primary or str(error)).split())
         if not code.startswith(_PASSING_TROUBLE):
             return StoreError(f"cannot use the store {where}: {reason}")
+        if code == "55P03":
+            return Contended(f"the store {where} is busy: {reason}")
+        if code == "57014":
+            reason += ". If it waits for your own open transaction, pass that as connection="
         doubt = "; the change may or may not have been made"
         return StoreBusy(
             f"the store {where} is unavailable: {reason}"

@@ -2,22 +2,24 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from operator import attrgetter
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
 from betimes.job import Ref
 from betimes.store.postgres.sql import Call, Sql, numbers, texts
-from betimes.store.records import PAGE_BYTES, Filter, Record
+from betimes.store.records import PAGE_BYTES, Filter, Record, Search, state_in
 
 T = TypeVar("T")
 
 STATEMENT_BYTES = 4 << 20
 
 _TYPES = dict.fromkeys(Record.__struct_fields__, "bigint") | {
-    "holds_key": "boolean",
-    **dict.fromkeys(("queue", "task", "url", "key", "state", "payload", "result", "error"), "text"),
+    **dict.fromkeys(("holds_key", "keeps_turn"), "boolean"),
+    **dict.fromkeys(("queue", "task", "url", "key", "lane", "state"), "text"),
+    **dict.fromkeys(("payload", "result", "error"), "text"),
 }
 _CHANGES = [
     "id",
@@ -29,9 +31,18 @@ _CHANGES = [
     "attempt",
     "started_at",
     "finished_at",
+    "keeps_turn",
+    "set_at",
 ]
 
-_COLUMNS = ", ".join(_TYPES).replace("holds_key", "holds_key AND state <> 'running'")
+_READINGS = {name: name for name in _TYPES} | {
+    "holds_key": "holds_key AND state <> 'running'",
+    "state": "CASE state WHEN 'behind' THEN 'scheduled' ELSE state END",
+}
+_COLUMNS = ", ".join(_READINGS.values())
+_OUTLINE = ", ".join(
+    (_READINGS | {"payload": "'null'", "result": "NULL", "error": "NULL"}).values()
+)
 
 # A key's holder is always its newest job. Given `=`, the planner may walk the ids instead.
 _NEWEST = """(
@@ -49,25 +60,38 @@ def _arrays(names: Collection[str]) -> str:
     return f"unnest({', '.join(f'${name}::{_TYPES[name]}[]' for name in names)})"
 
 
-_SELECT = f"SELECT {_COLUMNS} FROM betimes.jobs WHERE id"
+class Selection(NamedTuple):
+    """Some jobs, named by one value."""
 
-_GET = {
-    (kind, lock): Sql(f"{_SELECT} = {id} {'FOR UPDATE' * lock}")
-    for kind, id in (("id", "$ref"), ("key", _id_of("$ref::text")))
-    for lock in (False, True)
-}
+    reading: Sql
+    locking: Sql
+    value: object
 
-_BY_KEYS = Sql(f"""
-{_SELECT} = ANY(ARRAY(SELECT {_id_of("wanted")} FROM unnest($keys::text[]) AS wanted))
-""")
+    def read(self) -> Call:
+        return self.reading(value=self.value)
 
-_LOCK_HOLDERS = Sql("""
-SELECT count(*) FROM (
-    SELECT FROM betimes.jobs
-    WHERE key = ANY($keys::text[]) AND finished_at IS NULL AND holds_key AND state <> 'running'
-    FOR UPDATE
-) AS holders
-""")
+    def lock(self) -> Call:
+        """Lock those that nobody else has and that are not running, or have only just begun to."""
+        return self.locking(value=self.value)
+
+
+def _selection(condition: str, columns: str = _COLUMNS) -> Callable[[object], Selection]:
+    locking = f"""
+    SELECT id, state = 'running' FROM betimes.jobs
+    WHERE id = ANY(ARRAY(SELECT id FROM betimes.jobs WHERE {condition} AND state <> 'running'))
+    FOR UPDATE SKIP LOCKED
+    """
+    reading = f"SELECT {columns} FROM betimes.jobs WHERE {condition}"
+    return partial(Selection, Sql(reading), Sql(locking))
+
+
+_OF_KEYS = f"id = ANY(ARRAY(SELECT {_id_of('wanted')} FROM unnest($value::text[]) AS wanted))"
+
+_BY_ID = _selection("id = $value::bigint")
+_BY_KEY = _selection(f"id = {_id_of('$value::text')}")
+_BY_KEYS = _selection(_OF_KEYS)
+_HOLDERS = _selection(f"{_OF_KEYS} AND holds_key", _OUTLINE)
+_OUTLINES = _selection("id = ANY($value::bigint[])", _OUTLINE)
 
 NEW_IDS = Sql(
     "SELECT ARRAY(SELECT nextval('betimes.job_ids') FROM generate_series(1, $count::int))"
@@ -84,7 +108,7 @@ FROM {_arrays(_CHANGES)} AS new({", ".join(_CHANGES)})
 WHERE jobs.id = ANY($id::bigint[]) AND jobs.id = new.id
 """)
 
-DELETE = Sql("DELETE FROM betimes.jobs WHERE id = $id")
+_DELETE = Sql("DELETE FROM betimes.jobs WHERE id = ANY($ids::bigint[])")
 
 PRUNE = Sql("""
 WITH old AS (
@@ -96,17 +120,20 @@ DELETE FROM betimes.jobs WHERE ctid = ANY(ARRAY(SELECT ctid FROM old)) RETURNING
 """)
 
 
-def get(ref: Ref, *, lock: bool = False) -> Call:
-    return _GET["key" if isinstance(ref, str) else "id", lock](ref=ref)
+def by_ref(ref: Ref) -> Selection:
+    return (_BY_KEY if isinstance(ref, str) else _BY_ID)(ref)
 
 
-def by_keys(keys: Collection[str]) -> Call:
-    return _BY_KEYS(keys=texts(keys))
+def by_keys(keys: Collection[str]) -> Selection:
+    return _BY_KEYS(texts(keys))
 
 
-def lock_holders(keys: Collection[str]) -> Call:
-    """Keep workers and controls off the jobs that are about to be replaced."""
-    return _LOCK_HOLDERS(keys=texts(keys))
+def holders(keys: Collection[str]) -> Selection:
+    return _HOLDERS(texts(keys))
+
+
+def outlines(ids: Sequence[int]) -> Selection:
+    return _OUTLINES(numbers(ids))
 
 
 def in_parts(rows: Sequence[T], text_size: Callable[[T], int]) -> Iterator[Sequence[T]]:
@@ -125,8 +152,11 @@ def insert(records: Sequence[Record]) -> Iterator[Call]:
 
 
 def update(records: Sequence[Record]) -> list[Call]:
-    """Write the fields that a control can change."""
     return [HASH_JOINS, _UPDATE(**_columns(records, _CHANGES))] if records else []
+
+
+def delete(records: Sequence[Record]) -> list[Call]:
+    return [_DELETE(ids=numbers(record.id for record in records))] if records else []
 
 
 def page(where: Filter, before: int, limit: int) -> Call:
@@ -136,7 +166,7 @@ def page(where: Filter, before: int, limit: int) -> Call:
         SELECT *, lead(id) OVER newest IS NOT NULL AS has_more, sum(size) OVER newest - size AS used
         FROM (
             SELECT *, octet_length(payload) + coalesce(octet_length(result), 0) AS size
-            FROM betimes.jobs WHERE {_condition(where)} AND id < $before
+            FROM betimes.jobs WHERE {_condition(where)} AND id < $before::bigint
             ORDER BY id DESC LIMIT $limit::int + 1
         ) AS found WINDOW newest AS (ORDER BY id DESC)
     ) AS sized WHERE used <= {PAGE_BYTES} ORDER BY id DESC LIMIT $limit::int
@@ -147,18 +177,33 @@ def count(where: Filter) -> Call:
     return Sql(f"SELECT count(*) FROM betimes.jobs WHERE {_condition(where)}")(**_values(where))
 
 
+def find(search: Search) -> Call:
+    where = msgspec.structs.replace(search.where, state=None)
+    key, onward = "''", "id > $id::bigint ORDER BY id"
+    if search.is_by_key:
+        key = "key"
+        onward = "key >= $after::text AND (key > $after::text OR id > $id::bigint) ORDER BY key, id"
+    return Sql(f"""
+    SELECT {key}, id FROM betimes.jobs
+    WHERE {_condition(where)} AND {state_in(search.states)} AND id <= $newest::bigint AND {onward}
+    LIMIT $limit::int
+    """)(**_values(where), after=search.key, id=search.id, newest=search.newest, limit=search.limit)
+
+
 def _columns(records: Sequence[Record], names: Collection[str]) -> dict[str, str]:
     return {
-        name: (texts if _TYPES[name] == "text" else numbers)(map(attrgetter(name), records))
+        name: (texts if _TYPES[name] == "text" else numbers)(
+            map(attrgetter("stored_state" if name == "state" else name), records)
+        )
         for name in names
     }
 
 
 def _condition(where: Filter) -> str:
-    terms = [
-        "key LIKE $key_prefix" if name == "key_prefix" else f"{name} = ${name}"
-        for name in _values(where)
-    ]
+    special = {"key_prefix": "key LIKE $key_prefix::text"}
+    if where.state is not None:
+        special["state"] = state_in([where.state])
+    terms = [special.get(name, f"{name} = ${name}::text") for name in _values(where)]
     return " AND ".join(terms) or "true"
 
 

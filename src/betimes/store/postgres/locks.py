@@ -1,15 +1,22 @@
-"""Locks on names that may have no row yet. They last until the transaction ends."""
+"""Locks on names that may have no row yet. They last until the transaction ends.
+
+Take receipts, then settings, then keys, then rows. Only later statements see what they guard.
+"""
 
 import zlib
 from collections.abc import Collection
 
-from betimes.store.postgres.sql import Call, Sql, numbers
+from betimes.store.postgres.sql import Call, Sql, numbers, texts
 
 # Advisory locks share one space with the application's, so these start from an unlikely number.
-SCHEMA, SETTINGS, RECEIPTS, KEYS = range(0x42657430, 0x42657438, 2)
+SCHEMA, SETTINGS, RECEIPTS, LANES = range(0x42657430, 0x42657438, 2)
 
 MOST_LOCKS = 256
 """The server has room for a few thousand locks in all, so beyond this one lock covers the kind."""
+
+IMPATIENT = Sql("SET LOCAL lock_timeout = '25 ms'")()
+"""For work that others are queued behind. A caller's transaction can keep a lock for long."""
+PATIENT = Sql("SET LOCAL lock_timeout = 0")()
 
 _WHOLE = Sql("SELECT pg_advisory_xact_lock($kind::int, 0)")
 
@@ -19,14 +26,22 @@ FROM unnest($names::int[]) AS name
 WHERE (SELECT pg_advisory_xact_lock_shared($kind::int, 0)::text) IS NOT NULL
 """)
 
+_INSERT_KEYS = Sql("INSERT INTO betimes.key_locks SELECT unnest($keys::text[])")
+_DELETE_KEYS = Sql("DELETE FROM betimes.key_locks WHERE key = ANY($keys::text[])")
+
 
 def whole(kind: int) -> Call:
     return _WHOLE(kind=kind)
 
 
 def each(kind: int, names: Collection[str]) -> Call:
-    """Take receipts, then keys, then rows. Only later statements see what the locks guard."""
     if len(names) > MOST_LOCKS:
         return whole(kind)
     hashes = sorted({zlib.crc32(name.encode()) >> 1 for name in names})
     return _EACH(kind=kind, names=numbers(hashes))
+
+
+def keys(names: Collection[str]) -> list[Call]:
+    """A unique index makes others wait for an insert's transaction, even once it has deleted."""
+    ordered = texts(sorted(set(names)))
+    return [_INSERT_KEYS(keys=ordered), _DELETE_KEYS(keys=ordered)] if names else []

@@ -4,27 +4,40 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Generic, Protocol, TypeVar
 
-from betimes.store.postgres.address import Address
-from betimes.store.postgres.connection import Connection
+
+class Pooled(Protocol):
+    @property
+    def is_sound(self) -> bool: ...
+
+    @property
+    def is_in_transaction(self) -> bool: ...
+
+    def has_been_dropped(self) -> bool: ...
+
+    def close(self) -> None: ...
+
+
+C = TypeVar("C", bound=Pooled)
 
 # A forked child shares its parent's sockets, so it must neither use nor close them.
-_inherited: list[Connection] = []
+_inherited: list[Pooled] = []
 
 
-class Pool:
-    def __init__(self, address: Address, size: int) -> None:
-        self._address = address
+class Pool(Generic[C]):
+    def __init__(self, connect: Callable[[], C], size: int) -> None:
+        self._connect = connect
         self._size = size
-        self._idle: list[Connection] = []
+        self._idle: list[C] = []
         self._free = threading.Semaphore(size)
         self._pid = os.getpid()
         weakref.finalize(self, _close, self._idle, self._pid)
 
     @contextmanager
-    def borrow(self, deadline: float) -> Iterator[Connection]:
+    def borrow(self, deadline: float) -> Iterator[C]:
         if self._pid != os.getpid():
             self._start_afresh()
         free, idle = self._free, self._idle
@@ -49,12 +62,12 @@ class Pool:
     def close(self) -> None:
         _close(self._idle, self._pid)
 
-    def _take(self) -> Connection:
+    def _take(self) -> C:
         with suppress(IndexError):
             while (connection := self._idle.pop()).has_been_dropped():
                 connection.close()
             return connection
-        return Connection(self._address)
+        return self._connect()
 
     def _start_afresh(self) -> None:
         _inherited.extend(self._idle)
@@ -63,7 +76,7 @@ class Pool:
         weakref.finalize(self, _close, self._idle, self._pid)
 
 
-def _close(idle: list[Connection], pid: int) -> None:
+def _close(idle: list[C], pid: int) -> None:
     with suppress(IndexError):
         while pid == os.getpid():
             idle.pop().close()

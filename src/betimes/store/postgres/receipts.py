@@ -12,7 +12,8 @@ _BY_KEYS = Sql(f"SELECT {_COLUMNS} FROM betimes.receipts WHERE key = ANY($keys::
 _INSERT = Sql(f"""
 INSERT INTO betimes.receipts ({_COLUMNS}) SELECT * FROM unnest(
     $keys::text[], $digests::bytea[], $statuses::int[], $bodies::bytea[], $expiries::bigint[]
-)
+) ON CONFLICT (key) DO UPDATE
+SET status = excluded.status, body = excluded.body, expires_at = excluded.expires_at
 """)
 
 PRUNE = Sql("""
@@ -28,7 +29,7 @@ def by_keys(keys: Collection[str]) -> Call:
     return _BY_KEYS(keys=texts(keys))
 
 
-def insert(receipts: Sequence[Receipt]) -> list[Call]:
+def put(receipts: Sequence[Receipt]) -> list[Call]:
     if not receipts:
         return []
     call = _INSERT(

@@ -2,28 +2,32 @@
 
 import itertools
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
 from betimes.clock import Clock
+from betimes.errors import Contended
 from betimes.job import Ref
-from betimes.store.admission import Admission, Answer, Request, jobs_of, names_of
-from betimes.store.controls import Control
-from betimes.store.postgres import claims, jobs, locks, presence, receipts, workers
+from betimes.store import holds
+from betimes.store.admission import Answer, Request, jobs_of
+from betimes.store.links import Link
+from betimes.store.postgres import claims, jobs, lanes, presence, receipts, workers
 from betimes.store.postgres.address import Address
-from betimes.store.postgres.bells import Listener, Ringer
+from betimes.store.postgres.bells import AT_COMMIT, Listener, Ringer
+from betimes.store.postgres.borrowed import Borrowed, guard
 from betimes.store.postgres.connection import Rows
-from betimes.store.postgres.database import END_STUCK_SESSIONS, TIMEOUT, Database
+from betimes.store.postgres.database import END_STUCK_SESSIONS, TIMEOUT, Database, Transaction
+from betimes.store.postgres.edit import PostgresEdit
 from betimes.store.postgres.sql import Call, Sql, texts
-from betimes.store.receipts import Once, Receipt
-from betimes.store.records import WAKE_WITHIN, Claim, Filter, Outcome, Peer, Record, Want
+from betimes.store.protocol import Edit
+from betimes.store.rates import Rate
+from betimes.store.receipts import Receipt
+from betimes.store.records import WAKE_WITHIN, Claim, Filter, Outcome, Peer, Record, Search, Want
 
 SEARCH_TIMEOUT = 12.0
 
-_NO_ROWS = Sql("SELECT WHERE false")()
 _SETTINGS = Sql("SELECT name, value FROM betimes.settings")()
-SET_SETTING = Sql("""
-INSERT INTO betimes.settings VALUES ($name, $value) ON CONFLICT (name) DO UPDATE SET value = $value
-""")
 
 _claim_numbers = itertools.count(1)
 
@@ -49,104 +53,113 @@ class PostgresStore:
         return transaction.now
 
     def add(self, requests: Sequence[Request]) -> list[Answer]:
-        new, names = jobs_of(requests), names_of(requests)
-        keys = {job.key for job in new if job.key is not None}
-        guards = [locks.each(locks.RECEIPTS, names)] if names else []
-        if keys:
-            guards.append(locks.each(locks.KEYS, keys))
-        if replacing := {job.key for job in new if job.key and job.if_exists == "replace"}:
-            guards.append(jobs.lock_holders(replacing))
-        with self.database.transaction(timeout=TIMEOUT + len(new) / 10_000) as transaction:
-            *_, known, seen, [(ids,)] = transaction.ask(
-                *guards,
-                jobs.by_keys(keys) if keys else _NO_ROWS,
-                receipts.by_keys(names) if names else _NO_ROWS,
-                jobs.NEW_IDS(count=len(new)),
-            )
-            admission = Admission(
-                {record.key or "": record for record in itertools.starmap(Record, known)},
-                {receipt.key: receipt for receipt in itertools.starmap(Receipt, seen)},
-                ids,
-                transaction.now,
-                self.database.time.skew(),
-            )
-            answers = [admission.admit(request) for request in requests]
-            last: list[Call] = []
-            for call in jobs.insert(admission.added):
-                if last:
-                    transaction.ask(*last)
-                last = [call]
-            transaction.commit(
-                *last, *jobs.update(admission.replaced), *receipts.insert(admission.issued)
-            )
-        self._wake_for(admission.added)
-        return answers
+        new = jobs_of(requests)
+        has_keys = any(job.key is not None for job in new)
+        try:
+            with self._editing(TIMEOUT + len(new) / 10_000, is_patient=not has_keys) as edit:
+                return edit.add(requests)
+        except Contended as error:
+            if not has_keys:
+                raise
+            reason = str(error)
+        is_plain = [all(job.key is None for job in jobs_of([each])) for each in requests]
+        plain = list(itertools.compress(requests, is_plain))
+        answers = iter(self.add(plain) if plain else ())
+        return [next(answers) if each else Contended(reason) for each in is_plain]
 
-    def get(self, ref: Ref) -> Record | None:
-        rows = self.database.read(jobs.get(ref))
+    @contextmanager
+    def edit(
+        self, link: Link | None = None, meanwhile: Callable[[], None] | None = None
+    ) -> Iterator[Edit]:
+        # A connection that is in no transaction has none to join.
+        if link is None or not (borrowed := Borrowed(self.database, link)).is_open:
+            with self._editing(TIMEOUT, is_patient=True) as edit:
+                yield edit
+        else:
+            yield (edit := PostgresEdit(self.database, borrowed))
+            borrowed.ask(*edit.pending, *[AT_COMMIT] * edit.wakes)
+
+    def get(self, ref: Ref, link: Link | None = None) -> Record | None:
+        call = jobs.by_ref(ref).read()
+        rows = self.database.read(call) if link is None else self._search(call, link)
         return Record(*rows[0]) if rows else None
 
-    def page(self, where: Filter, before: int, limit: int) -> tuple[list[Record], bool]:
-        call = jobs.page(where, before, limit)
-        rows = self.database.read(call, timeout=SEARCH_TIMEOUT, scans=True)
+    def page(
+        self, where: Filter, before: int, limit: int, link: Link | None = None
+    ) -> tuple[list[Record], bool]:
+        rows = self._search(jobs.page(where, before, limit), link)
         return [Record(*row[:-1]) for row in rows], bool(rows and rows[-1][-1])
 
-    def count(self, where: Filter) -> int:
-        [(total,)] = self.database.read(jobs.count(where), timeout=SEARCH_TIMEOUT, scans=True)
+    def count(self, where: Filter, link: Link | None = None) -> int:
+        [(total,)] = self._search(jobs.count(where), link)
         return int(total)
 
-    def change(self, ref: Ref, control: Control) -> Record | None:
-        with self.database.transaction() as transaction:
-            change = _Change(transaction.ask(*_lock(ref))[-1])
-            result = change.apply(control, transaction.now)
-            transaction.commit(*change.calls)
-        self._wake_for(change.changed)
-        return result
-
-    def change_once(self, ref: Ref, control: Control, once: Once[Record | None]) -> Receipt:
-        with self.database.transaction() as transaction:
-            _, seen, *_, rows = transaction.ask(
-                locks.each(locks.RECEIPTS, [once.key]), receipts.by_keys([once.key]), *_lock(ref)
-            )
-            if seen:
-                return Receipt(*seen[0])
-            change, now = _Change(rows), transaction.now
-            receipt = once.attempt(lambda: change.apply(control, now), now)
-            transaction.commit(*change.calls, *receipts.insert([receipt]))
-        self._wake_for(change.changed)
-        return receipt
+    def find(self, search: Search, link: Link | None = None) -> list[tuple[str, int]]:
+        return [(key, id) for key, id in self._search(jobs.find(search), link, scans=False)]
 
     def receipt(self, key: str) -> Receipt | None:
         rows = self.database.read(receipts.by_keys([key]))
         return Receipt(*rows[0]) if rows else None
 
+    def connect(self) -> AbstractContextManager[Any]:
+        return self.database.lend()
+
+    def guard(self, link: Link, worker: int) -> AbstractContextManager[None]:
+        return guard(self.database, link, worker)
+
     def heads(self, until: int) -> dict[str, int]:
-        return dict(self.database.read(claims.HEADS(until=until), chore=True))
+        calls = (claims.HEADS(until=until), claims.HOLDS_AND_HINTS)
+        with self.database.transaction(chore=True) as transaction:
+            rows, [(held, has_hints)] = transaction.read(*calls)
+        if has_hints:
+            _, [(soonest, has_more)], rows = self.database.run(
+                *lanes.pass_turns(), calls[0], chore=True
+            )
+            self._wake_for(0 if has_more else soonest)
+        return holds.unheld(dict(rows), held)
 
     def claim(self, worker: int, wants: Sequence[Want], until: int) -> list[list[Claim]]:
-        number, now = next(_claim_numbers), self.clock.now()
-        calls = [claims.take(worker, number, want, now, until) for want in wants]
-        try:
-            return [claims.taken(rows, now) for rows in self.database.run(*calls, chore=True)]
-        except BaseException:
-            # It may have been committed, or may yet be, and nobody else frees a live worker's jobs.
-            self._doubts.append((worker, number))
-            raise
+        with self._claiming(worker) as (transaction, number, now):
+            calls = [claims.take(worker, number, want, now, until) for want in wants]
+            return [claims.taken(rows, now) for rows in transaction.commit(*calls)]
+
+    def claim_at_rate(
+        self, worker: int, want: Want, until: int, rate: Rate
+    ) -> tuple[list[Claim], int]:
+        with self._claiming(worker) as (transaction, number, now):
+            task, until = rate.task, max(until, now)
+            _, found = transaction.ask(claims.NOTE_RATE(task=task), claims.LOCK_RATE(task=task))
+            if not found:
+                return [], 0
+            want = rate.narrow(want, found[0][0], now, until)
+            [rows] = transaction.ask(claims.take(worker, number, want, now, until))
+            last = rate.space(taken := claims.taken(rows, now), found[0][0], now, until)
+            transaction.commit(claims.SET_RATE(task=task, last=last))
+        return taken, last + rate.gap
+
+    def overtaken(self, claims: Sequence[Claim]) -> set[int]:
+        return {id for (id,) in self.database.read(lanes.overtaken(claims), chore=True)}
 
     def settle(self, outcomes: Sequence[Outcome]) -> int:
+        stood = 0
         # Large results go in several transactions, or one might never finish within its time-out.
-        parts = jobs.in_parts(outcomes, lambda each: len(each.result or each.error or ""))
-        return sum(map(self._settle, parts))
+        for part in jobs.in_parts(outcomes, lambda each: len(each.result or each.error or "")):
+            try:
+                stood += self._settle(part, returns_keys=True)
+            except Contended:
+                stood += self._settle(part, returns_keys=False)
+        return stood
 
-    def _settle(self, outcomes: Sequence[Outcome]) -> int:
-        preparations, updates = claims.settle(outcomes)
-        results = self.database.run(*preparations, *updates, chore=True)
-        soon = self.clock.now() + WAKE_WITHIN
-        if any(
-            e.kind == "unstarted" or (e.kind == "retry" and e.retry_at < soon) for e in outcomes
-        ):
-            self._ringer.ring()
-        return sum(rows[0][0] for rows in results[len(preparations) :])
+    def _settle(self, outcomes: Sequence[Outcome], *, returns_keys: bool) -> int:
+        preparations, updates = claims.settle(outcomes, returns_keys=returns_keys)
+        names = {end.claim.lane for end in outcomes if end.claim.lane is not None}
+        turns = lanes.pass_turns(names) if names else []
+        results = self.database.run(*preparations, *updates, *turns, chore=True)
+        times = [end.retry_at for end in outcomes if end.kind in ("retry", "unstarted")]
+        if turns and (soonest := results[-1][0][0]) is not None:
+            times.append(soonest)
+        self._wake_for(min(times, default=None))
+        return sum(rows[0][0] for rows in results[len(preparations) :][: len(updates)])
 
     def join(self, lease: int, serves: Sequence[str], wake: Callable[[], None]) -> int:
         name = str(uuid.uuid4())
@@ -177,8 +190,9 @@ class PostgresStore:
         return _peers(self.database.read(workers.PEERS))
 
     def evict(self, peer: Peer) -> int | None:
-        removed, freed = self.database.run(
+        removed, _, freed = self.database.run(
             workers.EVICT(worker=peer.id, beats=peer.beats),
+            workers.END_HANDLERS(worker=peer.id),
             workers.INTERRUPT(worker=peer.id),
             chore=True,
         )
@@ -210,44 +224,40 @@ class PostgresStore:
     def settings(self) -> dict[str, str]:
         return dict(self.database.read(_SETTINGS))
 
-    def update_setting(self, name: str, update: Callable[[str | None], str]) -> str:
-        with self.database.transaction() as transaction:
-            _, rows = transaction.ask(locks.whole(locks.SETTINGS), _SETTINGS)
-            value = update(next((old for each, old in rows if each == name), None))
-            transaction.commit(SET_SETTING(name=name, value=value))
-        return value
+    def pin(self, clock: Clock | None) -> None:
+        self.database.time.pinned = clock
 
     def close(self) -> None:
         self.database.close()
 
-    def _wake_for(self, records: Sequence[Record]) -> None:
-        soon = self.clock.now() + WAKE_WITHIN
-        if any(record.run_at < soon and record.state == "scheduled" for record in records):
+    @contextmanager
+    def _editing(self, timeout: float, *, is_patient: bool) -> Iterator[PostgresEdit]:
+        with self.database.transaction(timeout=timeout) as transaction:
+            yield (edit := PostgresEdit(self.database, transaction, is_patient=is_patient))
+            transaction.commit(*edit.pending)
+        if edit.wakes:
             self._ringer.ring()
 
+    @contextmanager
+    def _claiming(self, worker: int) -> Iterator[tuple[Transaction, int, int]]:
+        """A transaction, the number of its claims, and the time."""
+        number = next(_claim_numbers)
+        try:
+            with self.database.transaction(chore=True) as transaction:
+                yield transaction, number, self.clock.now()
+        except BaseException:
+            # It may have been committed, or may yet be, and nobody else frees a live worker's jobs.
+            self._doubts.append((worker, number))
+            raise
 
-class _Change:
-    """A control's effect on a locked row, before it is written."""
+    def _search(self, call: Call, link: Link | None, *, scans: bool = True) -> Rows:
+        if link is None:
+            return self.database.read(call, timeout=SEARCH_TIMEOUT, scans=scans)
+        return Borrowed(self.database, link).ask(call)[0]
 
-    def __init__(self, rows: Rows) -> None:
-        self.calls: list[Call] = []
-        self.changed: list[Record] = []
-        self._record = Record(*rows[0]) if rows else None
-
-    def apply(self, control: Control, now: int) -> Record | None:
-        if self._record is None:
-            return None
-        if (changed := control(self._record, now)) is None:
-            self.calls = [jobs.DELETE(id=self._record.id)]
-            return self._record
-        self.calls, self.changed = jobs.update([changed]), [changed]
-        return changed
-
-
-def _lock(ref: Ref) -> list[Call]:
-    # Without the key's lock, a control could meet the job that a replacement has just cancelled.
-    guards = [locks.each(locks.KEYS, [ref])] if isinstance(ref, str) else []
-    return [*guards, jobs.get(ref, lock=True)]
+    def _wake_for(self, run_at: int | None) -> None:
+        if run_at is not None and run_at < self.clock.now() + WAKE_WITHIN:
+            self._ringer.ring()
 
 
 def _peers(rows: Rows) -> list[Peer]:

@@ -2,7 +2,11 @@
 
 from betimes.store import queues
 from betimes.store.postgres.claims import UNSPENT
+from betimes.store.postgres.database import OWN_SESSIONS
 from betimes.store.postgres.sql import Sql
+
+SESSION_NAME = "betimes worker "
+"""Followed by its id: the `application_name` of a handler's open transaction."""
 
 JOIN = Sql("""
 INSERT INTO betimes.workers (lease, presence, serves) VALUES ($lease, $presence, $serves)
@@ -22,10 +26,17 @@ DELETE FROM betimes.workers WHERE id = (
 ) RETURNING presence::text
 """)
 
-_PUT_BACK = f"UPDATE betimes.jobs SET {UNSPENT}, holds_key = false"
+_PUT_BACK = f"UPDATE betimes.jobs SET {UNSPENT}, holds_key = false, keeps_turn = true"
 _HELD = "WHERE state = 'running' AND worker = $worker"
 
 PUT_BACK = Sql(f"{_PUT_BACK} {_HELD} RETURNING 1")
+
+# A frozen handler would keep its locks on the application's rows, and hold up the next attempt.
+END_HANDLERS = Sql(f"""
+SELECT pg_terminate_backend(pid) FROM pg_stat_get_activity(NULL)
+WHERE application_name = '{SESSION_NAME}' || $worker::bigint AND {OWN_SESSIONS}
+    AND NOT EXISTS (SELECT FROM betimes.workers WHERE id = $worker::bigint)
+""")
 
 INTERRUPT = Sql(f"""
 {_PUT_BACK}, interruptions = interruptions + 1, queue = CASE

@@ -4,13 +4,16 @@ The sqlite3 module gives up the GIL for each row that it steps. Beside a busy th
 milliseconds a row, so rows go in as one VALUES list and come out as one JSON array.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from itertools import chain
-from sqlite3 import Connection
+
+import msgspec
+
+from betimes.store.links import Executor
 
 
-def execute_rows(db: Connection, sql: str, rows: Sequence[Sequence[object]]) -> int:
+def execute_rows(db: Executor, sql: str, rows: Sequence[Sequence[object]]) -> int:
     """Run `sql` with rows in place of `{rows}`, and return how many rows it changed."""
     changed = start = 0
     while left := len(rows) - start:
@@ -20,6 +23,11 @@ def execute_rows(db: Connection, sql: str, rows: Sequence[Sequence[object]]) -> 
         changed += db.execute(_expand(sql, size, len(rows[0])), values).rowcount
         start += size
     return changed
+
+
+def as_json(values: Collection[object]) -> str:
+    """A parameter for `json_each`."""
+    return msgspec.json.encode(values).decode()
 
 
 @lru_cache(maxsize=256)

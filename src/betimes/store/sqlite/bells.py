@@ -7,6 +7,7 @@ its jobs need not wait for the lease. Both are only short cuts: with no pipes, a
 import errno
 import logging
 import os
+import select
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -25,7 +26,8 @@ class Bells:
         self._folder = f"{database}-workers"
         self._listeners: dict[int, _Listener] = {}
 
-    def ring(self) -> None:
+    def ring(self, *, is_early: bool = False) -> None:
+        """`is_early` says that the change is in a transaction that has yet to commit."""
         with suppress(OSError), os.scandir(self._folder) as entries:
             for entry in entries:
                 if entry.is_file():
@@ -34,7 +36,7 @@ class Bells:
                 with suppress(OSError):
                     fd = os.open(entry.path, _RING)
                     try:
-                        os.write(fd, b".")
+                        os.write(fd, b"?" if is_early else b".")
                     finally:
                         os.close(fd)
 
@@ -81,7 +83,14 @@ class _Listener:
         self._thread.start()
 
     def _listen(self) -> None:
-        while os.read(self._fd, 65536) and not self._stopped:
+        poll = select.poll()
+        poll.register(self._fd, select.POLLIN)
+        again_ms: int | None = None
+        while not self._stopped:
+            if not poll.poll(again_ms):
+                again_ms = 2 * again_ms if again_ms and again_ms < 128 else None
+            elif b"?" in os.read(self._fd, 65536):
+                again_ms = 1
             self._wake()
 
     def stop(self) -> None:

@@ -1,14 +1,15 @@
 """The SQL for workers: taking jobs, recording how they ended, and putting them back."""
 
 from collections.abc import Sequence
-from sqlite3 import Connection
 
 import msgspec
 
-from betimes.store import queues
+from betimes.store import holds, queues
+from betimes.store.links import Executor
+from betimes.store.rates import Rate
 from betimes.store.records import CLAIM_BYTES, Claim, Outcome, Want
 from betimes.store.sqlite import heads
-from betimes.store.sqlite.batches import execute_rows
+from betimes.store.sqlite.batches import as_json, execute_rows
 
 SMALL_PAYLOAD = 4096
 
@@ -17,13 +18,14 @@ _CLAIMS = msgspec.json.Decoder(list[Claim])
 _SELECT = f"""
 SELECT json_group_array(json_array(
     id, place, claims + 1, :worker, task, url, key, holds_key, priority, due_at, run_at,
-    max(run_at, :now), attempt + 1, attempts, small
+    max(run_at, :now), attempt + 1, attempts, small, lane
 )) FROM (
     SELECT id, place, claims, task, url, key, holds_key, priority, due_at, run_at, attempt,
-        attempts, iif(size <= {SMALL_PAYLOAD}, payload, '') AS small
+        attempts, lane, iif(size <= {SMALL_PAYLOAD}, payload, '') AS small
     FROM betimes_jobs INDEXED BY betimes_jobs_due
     WHERE state = 'scheduled' AND queue = :queue AND priority IN {heads.PRIORITIES}
         AND run_at > :after AND run_at <= :until
+        AND (:held = '[]' OR task NOT IN (SELECT value FROM json_each(:held)))
     ORDER BY priority DESC, run_at, id LIMIT :limit
 )
 """
@@ -55,7 +57,8 @@ SET state = 'failed', worker = NULL, started_at = column4, finished_at = column5
 
 _RETRY = f"""
 UPDATE betimes_jobs
-SET state = 'scheduled', worker = NULL, started_at = column4, run_at = column5, error = column6
+SET state = 'scheduled', worker = NULL, started_at = column4, run_at = column5, error = column6,
+    keeps_turn = 1
 {_PRESENTED}
 """
 
@@ -91,12 +94,19 @@ WHERE place IN (SELECT value FROM json_each(?)) AND state = 'scheduled' GROUP BY
 """
 
 
-def take(db: Connection, worker: int, want: Want, now: int, until: int) -> list[Claim]:
+def take(db: Executor, worker: int, want: Want, now: int, until: int) -> list[Claim]:
+    [(is_registered,)] = db.execute("SELECT count(*) FROM betimes_workers WHERE id = ?", (worker,))
+    held = heads.held(db)
+    if not is_registered or holds.EVERYTHING in held:
+        return []
+
     def select(after: int, until: int, limit: int) -> list[Claim]:
         if limit <= 0:
             return []
         values = {"queue": want.queue, "after": after, "until": until, "limit": limit}
-        [(rows,)] = db.execute(_SELECT, values | {"worker": worker, "now": now})
+        [(rows,)] = db.execute(
+            _SELECT, values | {"worker": worker, "now": now, "held": as_json(held)}
+        )
         return _CLAIMS.decode(rows)
 
     claims = select(-1, now, want.limit)
@@ -108,7 +118,17 @@ def take(db: Connection, worker: int, want: Want, now: int, until: int) -> list[
     return claims
 
 
-def _load_large_payloads(db: Connection, claims: list[Claim]) -> None:
+def take_at_rate(
+    db: Executor, worker: int, want: Want, now: int, until: int, rate: Rate
+) -> tuple[list[Claim], int]:
+    [(last,)] = db.execute("SELECT max(last_at) FROM betimes_rates WHERE task = ?", (rate.task,))
+    claims = take(db, worker, rate.narrow(want, last or 0, now, until), now, until)
+    last = rate.space(claims, last or 0, now, until)
+    db.execute("REPLACE INTO betimes_rates VALUES (?, ?)", (rate.task, last))
+    return claims, last + rate.gap
+
+
+def _load_large_payloads(db: Executor, claims: list[Claim]) -> None:
     """Fetch what the batch left out, and cut the batch short once it holds enough."""
     size = 0
     for position, claim in enumerate(claims):
@@ -122,7 +142,7 @@ def _load_large_payloads(db: Connection, claims: list[Claim]) -> None:
             size += len(claim.payload)
 
 
-def settle(db: Connection, outcomes: Sequence[Outcome]) -> tuple[int, int | None]:
+def settle(db: Executor, outcomes: Sequence[Outcome]) -> tuple[int, int | None]:
     """Return how many outcomes stood, and the result of lowering the heads."""
     rows: dict[str, list[tuple[object, ...]]] = {_DONE: [], _FAILED: [], _RETRY: [], _UNSTARTED: []}
     done, failed, retry, unstarted = rows.values()
@@ -144,15 +164,17 @@ def settle(db: Connection, outcomes: Sequence[Outcome]) -> tuple[int, int | None
     return stood, heads.lower(db, db.execute(_SCHEDULED, (_places(waiting),))) if waiting else None
 
 
-def put_back(db: Connection, worker: int, *, interrupted: bool) -> tuple[int, int | None]:
+def put_back(db: Executor, worker: int, *, interrupted: bool) -> tuple[int, int | None]:
     """Free all of a worker's jobs. Return how many, and the result of lowering the heads."""
     if interrupted:
         db.execute(_INTERRUPT, (worker,))
     firsts = "SELECT queue, min(run_at) FROM betimes_jobs WHERE worker = ? GROUP BY queue"
     soonest = heads.lower(db, db.execute(firsts, (worker,)))
-    freed = db.execute(f"UPDATE betimes_jobs SET {_UNSPENT} WHERE worker = ?", (worker,))
+    freed = db.execute(
+        f"UPDATE betimes_jobs SET {_UNSPENT}, keeps_turn = 1 WHERE worker = ?", (worker,)
+    )
     return freed.rowcount, soonest
 
 
 def _places(claims: Sequence[Claim]) -> str:
-    return msgspec.json.encode([claim.place for claim in claims]).decode()
+    return as_json([claim.place for claim in claims])

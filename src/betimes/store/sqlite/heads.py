@@ -1,10 +1,11 @@
 """The table of each queue's first due time. Whatever schedules a job must `lower` it."""
 
 from collections.abc import Iterable
-from sqlite3 import Connection
 
 import msgspec
 
+from betimes.store import holds
+from betimes.store.links import Executor
 from betimes.store.sqlite.batches import execute_rows
 
 # Naming every level makes SQLite seek once per level, and never scan a level's future jobs.
@@ -22,10 +23,18 @@ SELECT min((
 )) FROM json_each('[{PRIORITIES[1:-1]}]') AS level
 """
 
+_HELD = f"""
+SELECT json_group_array(substr(name, {len(holds.PREFIX) + 1})) FROM betimes_settings
+WHERE name GLOB '{holds.PREFIX}*'
+"""
+
+_DUE_BY = f"SELECT json_group_object(queue, run_at), ({_HELD}) FROM betimes_heads WHERE run_at <= ?"
+
+_NAMES = msgspec.json.Decoder(list[str])
 _HEADS = msgspec.json.Decoder(dict[str, int])
 
 
-def lower(db: Connection, scheduled: Iterable[tuple[str, int]]) -> int | None:
+def lower(db: Executor, scheduled: Iterable[tuple[str, int]]) -> int | None:
     """Note jobs as (queue, run_at). If a head moved, return the earliest of their times."""
     firsts: dict[str, int] = {}
     for queue, run_at in scheduled:
@@ -34,7 +43,7 @@ def lower(db: Connection, scheduled: Iterable[tuple[str, int]]) -> int | None:
     return min(firsts.values()) if execute_rows(db, _LOWER, list(firsts.items())) else None
 
 
-def refresh(db: Connection, queue: str) -> None:
+def refresh(db: Executor, queue: str) -> None:
     """Make a queue's head exact, after jobs have left the queue."""
     [(run_at,)] = db.execute(_FIRST, (queue,))
     if run_at is None:
@@ -43,8 +52,11 @@ def refresh(db: Connection, queue: str) -> None:
         db.execute("UPDATE betimes_heads SET run_at = ? WHERE queue = ?", (run_at, queue))
 
 
-def due_by(db: Connection, until: int) -> dict[str, int]:
-    [(heads,)] = db.execute(
-        "SELECT json_group_object(queue, run_at) FROM betimes_heads WHERE run_at <= ?", (until,)
-    )
-    return _HEADS.decode(heads)
+def due_by(db: Executor, until: int) -> dict[str, int]:
+    [(heads, tasks)] = db.execute(_DUE_BY, (until,))
+    return holds.unheld(_HEADS.decode(heads), _NAMES.decode(tasks))
+
+
+def held(db: Executor) -> list[str]:
+    [(tasks,)] = db.execute(_HELD)
+    return _NAMES.decode(tasks)

@@ -2,16 +2,22 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from sqlite3 import Connection
 
 import msgspec
 
 from betimes.job import Ref
-from betimes.store.records import PAGE_BYTES, Filter, Record
-from betimes.store.sqlite.batches import execute_rows
+from betimes.store.links import Executor
+from betimes.store.records import PAGE_BYTES, Filter, Record, Search, state_in
+from betimes.store.sqlite.batches import as_json, execute_rows
 
-_COLUMNS = ", ".join(f"job.{name}" for name in Record.__struct_fields__)
-_AS_JSON = f"json_array({_COLUMNS})"
+
+def _as_json(**stand_ins: str) -> str:
+    columns = {name: f"job.{name}" for name in Record.__struct_fields__} | stand_ins
+    columns["state"] = "iif(job.state = 'behind', 'scheduled', job.state)"
+    return f"json_array({', '.join(columns.values())})"
+
+
+_AS_JSON = _as_json()
 _RECORD = msgspec.json.Decoder(Record, strict=False)
 
 # A key's holder is always its newest job. Its other unfinished jobs have an index of their own.
@@ -31,22 +37,29 @@ FROM json_each(?) AS wanted CROSS JOIN betimes_jobs AS job
 WHERE job.id = {_ID_OF_KEY.format(key="wanted.value")}
 """
 
+_OUTLINES = f"""
+SELECT group_concat({_as_json(payload="'null'", result="NULL", error="NULL")}, char(10))
+FROM json_each(?) AS wanted CROSS JOIN betimes_jobs AS job ON job.id = wanted.value
+"""
+
 # A job's place is its due millisecond and the low bits of its id. If that is taken, it is -id.
 _INSERT = """
 INSERT INTO betimes_jobs (
     place, id, queue, task, url, key, holds_key, priority, due_at, run_at, attempts, retain,
-    created_at, size, payload
+    created_at, size, payload, lane, state
 )
 SELECT iif(EXISTS (SELECT 1 FROM betimes_jobs WHERE place = wanted), -column1, wanted),
     column1, column2, column3, nullif(column4, ''), nullif(column5, ''), column5 != '', column6,
-    column7, column7, column8, column9, column10, length(CAST(column11 AS BLOB)), column11
+    column7, column7, column8, column9, column10, length(CAST(column11 AS BLOB)), column11,
+    nullif(column12, ''), iif(column12 = '', 'scheduled', 'behind')
 FROM (SELECT *, (column7 / 1000 << 20) + column1 % (1 << 20) AS wanted FROM (VALUES {rows}))
 """
 
 _UPDATE = """
 UPDATE betimes_jobs
 SET state = column2, holds_key = column3, due_at = column4, run_at = column5, frozen = column6,
-    attempt = column7, started_at = column8, finished_at = column9
+    attempt = column7, started_at = column8, finished_at = column9, keeps_turn = column10,
+    set_at = column11
 FROM (VALUES {rows}) WHERE id = column1
 """
 
@@ -58,28 +71,31 @@ DELETE FROM betimes_jobs WHERE place IN (
 """
 
 
-def next_id(db: Connection) -> int:
+def next_id(db: Executor) -> int:
     [(last,)] = db.execute("SELECT id FROM betimes_last_id")
     return int(last) + 1
 
 
-def get(db: Connection, ref: Ref) -> Record | None:
+def get(db: Executor, ref: Ref) -> Record | None:
     rows = db.execute(_BY_KEY if isinstance(ref, str) else _BY_ID, (ref,)).fetchall()
     return _RECORD.decode(rows[0][0]) if rows else None
 
 
-def by_keys(db: Connection, keys: Sequence[str]) -> dict[str, Record]:
+def by_keys(db: Executor, keys: Sequence[str]) -> dict[str, Record]:
     found: dict[str, Record] = {}
     # In slices, so that the largest payloads still fit one SQLite string.
     for start in range(0, len(keys), 256):
-        [(lines,)] = db.execute(
-            _BY_KEYS, (msgspec.json.encode(keys[start : start + 256]).decode(),)
-        )
+        [(lines,)] = db.execute(_BY_KEYS, (as_json(keys[start : start + 256]),))
         found |= {record.key or "": record for record in _RECORD.decode_lines(lines or "")}
     return found
 
 
-def insert(db: Connection, records: Sequence[Record]) -> None:
+def outlines(db: Executor, ids: Sequence[int]) -> list[Record]:
+    [(lines,)] = db.execute(_OUTLINES, (as_json(ids),))
+    return _RECORD.decode_lines(lines or "")
+
+
+def insert(db: Executor, records: Sequence[Record]) -> None:
     # The sqlite3 module binds "" several times faster than None.
     rows = [
         (
@@ -94,6 +110,7 @@ def insert(db: Connection, records: Sequence[Record]) -> None:
             job.retain,
             job.created_at,
             job.payload,
+            job.lane or "",
         )
         for job in records
     ]
@@ -101,12 +118,11 @@ def insert(db: Connection, records: Sequence[Record]) -> None:
         db.execute("UPDATE betimes_last_id SET id = ?", (records[-1].id,))
 
 
-def update(db: Connection, records: Sequence[Record]) -> None:
-    """Write the fields that a control can change."""
+def update(db: Executor, records: Sequence[Record]) -> None:
     rows = [
         (
             job.id,
-            job.state,
+            job.stored_state,
             job.holds_key,
             job.due_at,
             job.run_at,
@@ -114,21 +130,24 @@ def update(db: Connection, records: Sequence[Record]) -> None:
             job.attempt,
             job.started_at,
             job.finished_at,
+            job.keeps_turn,
+            job.set_at,
         )
         for job in records
     ]
     execute_rows(db, _UPDATE, rows)
 
 
-def delete(db: Connection, id: int) -> None:
-    db.execute("DELETE FROM betimes_jobs WHERE id = ?", (id,))
+def delete(db: Executor, ids: Sequence[int]) -> None:
+    sql = "DELETE FROM betimes_jobs WHERE id IN (SELECT value FROM json_each(?))"
+    db.execute(sql, (as_json(ids),))
 
 
-def prune(db: Connection, now: int, limit: int) -> int:
+def prune(db: Executor, now: int, limit: int) -> int:
     return db.execute(_PRUNE, (now, limit)).rowcount
 
 
-def page(db: Connection, where: Filter, before: int, limit: int) -> tuple[list[Record], bool]:
+def page(db: Executor, where: Filter, before: int, limit: int) -> tuple[list[Record], bool]:
     # Choosing the ids first keeps payloads out of any sort.
     sql = f"""
     SELECT {_AS_JSON} FROM betimes_jobs AS job WHERE id IN (
@@ -148,12 +167,31 @@ def page(db: Connection, where: Filter, before: int, limit: int) -> tuple[list[R
     return records, False
 
 
-def count(db: Connection, where: Filter) -> int:
+def count(db: Executor, where: Filter) -> int:
     [(total,)] = db.execute(
         f"SELECT count(*) FROM betimes_jobs WHERE {_condition(where)}",
         msgspec.structs.asdict(where),
     )
     return int(total)
+
+
+def find(db: Executor, search: Search) -> list[tuple[str, int]]:
+    where = msgspec.structs.replace(search.where, state=None)
+    key, index, onward = "''", "", "id > :id ORDER BY id"
+    if search.is_by_key:
+        # With the prefix as a second lower bound, each batch might start from that.
+        where = msgspec.structs.replace(where, key_prefix=None)
+        key, index = "key", "INDEXED BY betimes_jobs_key"
+        onward = "(key, id) > (:after, :id) AND key < :key_prefix || x'ff' ORDER BY key, id"
+    sql = f"""
+    SELECT json_group_array(json_array({key}, id)) FROM (
+        SELECT key, id FROM betimes_jobs {index}
+        WHERE {_condition(where)} AND {state_in(search.states)} AND id <= :newest AND {onward}
+        LIMIT :limit
+    )"""
+    bounds = {"after": search.key, "id": search.id, "newest": search.newest, "limit": search.limit}
+    [(found,)] = db.execute(sql, msgspec.structs.asdict(search.where) | bounds)
+    return msgspec.json.decode(found, type=list[tuple[str, int]])
 
 
 def _condition(where: Filter) -> str:
@@ -165,8 +203,10 @@ def _condition(where: Filter) -> str:
         terms.append("key >= :key_prefix AND key < :key_prefix || x'ff'")
     if where.task is not None:
         terms.append("task = :task")
+    if where.lane is not None:
+        terms.append("lane = :lane")
     if where.state == "running":
         terms.append("worker > 0")
     elif where.state is not None:
-        terms.append("state = :state")
+        terms.append(state_in([where.state]))
     return " AND ".join(terms)

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import starmap
-from sqlite3 import Connection
 
 import msgspec
 
+from betimes.store.links import Executor
 from betimes.store.receipts import Receipt
 from betimes.store.records import PAGE_BYTES
-from betimes.store.sqlite.batches import execute_rows
+from betimes.store.sqlite.batches import as_json, execute_rows
 
 _COLUMNS = ", ".join(Receipt.__struct_fields__)
 _ALL = f"SELECT {_COLUMNS} FROM betimes_receipts"
@@ -19,15 +19,15 @@ WHERE rowid IN (SELECT rowid FROM betimes_receipts WHERE expires_at <= ? LIMIT ?
 """
 
 
-def by_keys(db: Connection, keys: Sequence[str]) -> dict[str, Receipt]:
+def by_keys(db: Executor, keys: Sequence[str]) -> dict[str, Receipt]:
     if not keys:
         return {}
-    wanted = msgspec.json.encode(keys).decode()
+    wanted = as_json(keys)
     rows = db.execute(f"{_ALL} WHERE key IN (SELECT value FROM json_each(?))", (wanted,))
     return {receipt.key: receipt for receipt in starmap(Receipt, rows)}
 
 
-def batches(db: Connection) -> Iterator[list[Receipt]]:
+def batches(db: Executor) -> Iterator[list[Receipt]]:
     """All receipts, in lists of bounded size."""
     batch, size = [], 0
     for receipt in starmap(Receipt, db.execute(_ALL)):
@@ -38,10 +38,10 @@ def batches(db: Connection) -> Iterator[list[Receipt]]:
     yield batch
 
 
-def insert(db: Connection, receipts: Sequence[Receipt]) -> None:
+def put(db: Executor, receipts: Sequence[Receipt]) -> None:
     rows = [msgspec.structs.astuple(receipt) for receipt in receipts]
-    execute_rows(db, f"INSERT INTO betimes_receipts ({_COLUMNS}) VALUES {{rows}}", rows)
+    execute_rows(db, f"REPLACE INTO betimes_receipts ({_COLUMNS}) VALUES {{rows}}", rows)
 
 
-def prune(db: Connection, now: int, limit: int) -> int:
+def prune(db: Executor, now: int, limit: int) -> int:
     return db.execute(_PRUNE, (now, limit)).rowcount

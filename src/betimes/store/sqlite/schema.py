@@ -5,15 +5,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from betimes.errors import StoreError
+from betimes.store.links import Executor
 
 MIGRATIONS = sorted((Path(__file__).parent / "migrations").glob("[0-9]*.sql"))
 
 
-def is_current(db: sqlite3.Connection, path: Path) -> bool:
+def is_current(db: Executor, path: Path) -> bool:
     return version(db, path) == len(MIGRATIONS)
 
 
-def migrate(db: sqlite3.Connection, path: Path) -> None:
+def migrate(db: Executor, path: Path) -> None:
     """Bring the schema up to date, inside the caller's write transaction."""
     done = version(db, path)
     db.execute("CREATE TABLE IF NOT EXISTS betimes_migrations (version INTEGER PRIMARY KEY)")
@@ -23,7 +24,7 @@ def migrate(db: sqlite3.Connection, path: Path) -> None:
         db.execute("INSERT INTO betimes_migrations VALUES (?)", (number,))
 
 
-def version(db: sqlite3.Connection, path: Path) -> int:
+def version(db: Executor, path: Path) -> int:
     # Not `PRAGMA user_version`, which belongs to the application that may share the file.
     if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'betimes_migrations'").fetchall():
         return 0

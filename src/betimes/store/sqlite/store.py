@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from sqlite3 import Connection
 
@@ -10,20 +10,23 @@ import msgspec
 
 from betimes.clock import Clock
 from betimes.job import Ref
-from betimes.store.admission import Admission, Answer, Request, jobs_of, names_of
-from betimes.store.controls import Control
-from betimes.store.receipts import Once, Receipt
-from betimes.store.records import WAKE_WITHIN, Claim, Filter, Outcome, Peer, Record, Want
-from betimes.store.sqlite import backup, claims, heads, jobs, receipts
+from betimes.store.admission import Answer, Request
+from betimes.store.links import Executor, Link
+from betimes.store.protocol import Edit
+from betimes.store.rates import Rate
+from betimes.store.receipts import Receipt
+from betimes.store.records import WAKE_WITHIN, Claim, Filter, Outcome, Peer, Record, Search, Want
+from betimes.store.sqlite import backup, borrowed, claims, heads, jobs, lanes, receipts
 from betimes.store.sqlite.bells import Bells
 from betimes.store.sqlite.database import Database
+from betimes.store.sqlite.edit import SqliteEdit
 
 
 class SqliteStore:
     def __init__(self, path: Path, clock: Clock) -> None:
         # The lock file is named from the real path, so every route to the store shares it.
         path = Path(os.path.realpath(path))
-        self.clock = clock
+        self.clock = self._own_clock = clock
         self.address = self.location = str(path)
         self.database = Database(path)
         self._bells = Bells(path)
@@ -36,50 +39,54 @@ class SqliteStore:
         return self.clock.now()
 
     def add(self, requests: Sequence[Request]) -> list[Answer]:
-        new, names = jobs_of(requests), names_of(requests)
-        keys = list({job.key for job in new if job.key is not None})
-        with self.database.write(synced=True) as db:
-            first = jobs.next_id(db)
-            admission = Admission(
-                jobs.by_keys(db, keys),
-                receipts.by_keys(db, names),
-                range(first, first + len(new)),
-                self.clock.now(),
-            )
-            answers = [admission.admit(request) for request in requests]
-            jobs.insert(db, admission.added)
-            jobs.update(db, admission.replaced)
-            receipts.insert(db, admission.issued)
-            soonest = heads.lower(db, [(job.queue, job.run_at) for job in admission.added])
-        self._wake_for(soonest)
-        return answers
+        with self.edit() as edit:
+            return edit.add(requests)
 
-    def get(self, ref: Ref) -> Record | None:
-        with self.database.read() as db:
+    @contextmanager
+    def edit(
+        self, link: Link | None = None, meanwhile: Callable[[], None] | None = None
+    ) -> Iterator[Edit]:
+        if meanwhile is not None and not self.database.is_up_to_date():
+            meanwhile = None
+        writing: AbstractContextManager[Executor]
+        if link is None:
+            writing = self.database.write(synced=True, meanwhile=meanwhile)
+        else:
+            if meanwhile is not None:
+                with self._reading(link):
+                    meanwhile()
+            writing = borrowed.write(self.database, link)
+        with writing as db:
+            yield (edit := SqliteEdit(db, self.clock.now()))
+        self._wake_for(edit.soonest, is_early=link is not None)
+
+    def get(self, ref: Ref, link: Link | None = None) -> Record | None:
+        with self._reading(link) as db:
             return jobs.get(db, ref)
 
-    def page(self, where: Filter, before: int, limit: int) -> tuple[list[Record], bool]:
-        with self.database.read() as db:
+    def page(
+        self, where: Filter, before: int, limit: int, link: Link | None = None
+    ) -> tuple[list[Record], bool]:
+        with self._reading(link) as db:
             return jobs.page(db, where, before, limit)
 
-    def count(self, where: Filter) -> int:
-        with self.database.read() as db:
+    def count(self, where: Filter, link: Link | None = None) -> int:
+        with self._reading(link) as db:
             return jobs.count(db, where)
 
-    def change(self, ref: Ref, control: Control) -> Record | None:
-        with self._changing(ref, control) as (_, apply):
-            return apply()
-
-    def change_once(self, ref: Ref, control: Control, once: Once[Record | None]) -> Receipt:
-        with self._changing(ref, control) as (db, apply):
-            if (receipt := receipts.by_keys(db, [once.key]).get(once.key)) is None:
-                receipt = once.attempt(apply, self.clock.now())
-                receipts.insert(db, [receipt])
-            return receipt
+    def find(self, search: Search, link: Link | None = None) -> list[tuple[str, int]]:
+        with self._reading(link) as db:
+            return jobs.find(db, search)
 
     def receipt(self, key: str) -> Receipt | None:
         with self.database.read() as db:
             return receipts.by_keys(db, [key]).get(key)
+
+    def connect(self) -> AbstractContextManager[Connection]:
+        return self.database.lend()
+
+    def guard(self, link: Link, worker: int) -> AbstractContextManager[None]:
+        return borrowed.guard(self.database, link)
 
     def heads(self, until: int) -> dict[str, int]:
         with self.database.read() as db:
@@ -87,15 +94,24 @@ class SqliteStore:
 
     def claim(self, worker: int, wants: Sequence[Want], until: int) -> list[list[Claim]]:
         with self.database.write(synced=False) as db:
-            if not db.execute("SELECT 1 FROM betimes_workers WHERE id = ?", (worker,)).fetchall():
-                return [[] for _ in wants]
             now = self.clock.now()
             return [claims.take(db, worker, want, now, until) for want in wants]
 
+    def claim_at_rate(
+        self, worker: int, want: Want, until: int, rate: Rate
+    ) -> tuple[list[Claim], int]:
+        with self.database.write(synced=False) as db:
+            now = self.clock.now()
+            return claims.take_at_rate(db, worker, want, now, max(until, now), rate)
+
+    def overtaken(self, claims: Sequence[Claim]) -> set[int]:
+        with self.database.read() as db:
+            return lanes.overtaken(db, claims)
+
     def settle(self, outcomes: Sequence[Outcome]) -> int:
         with self.database.write(synced=False) as db:
-            stood, soonest = claims.settle(db, outcomes)
-        self._wake_for(soonest)
+            stood = (edit := SqliteEdit(db, self.clock.now())).settle(outcomes)
+        self._wake_for(edit.soonest)
         return stood
 
     def join(self, lease: int, serves: Sequence[str], wake: Callable[[], None]) -> int:
@@ -152,12 +168,8 @@ class SqliteStore:
             [(values,)] = db.execute("SELECT json_group_object(name, value) FROM betimes_settings")
         return msgspec.json.decode(values, type=dict[str, str])
 
-    def update_setting(self, name: str, update: Callable[[str | None], str]) -> str:
-        with self.database.write(synced=True) as db:
-            [(old,)] = db.execute("SELECT max(value) FROM betimes_settings WHERE name = ?", (name,))
-            value = update(old)
-            db.execute("REPLACE INTO betimes_settings VALUES (?, ?)", (name, value))
-        return value
+    def pin(self, clock: Clock | None) -> None:
+        self.clock = clock or self._own_clock
 
     def backup(self, destination: Path) -> None:
         """Write a consistent copy to a new file, while others go on using the store."""
@@ -167,29 +179,8 @@ class SqliteStore:
     def close(self) -> None:
         self.database.close()
 
-    @contextmanager
-    def _changing(
-        self, ref: Ref, control: Control
-    ) -> Iterator[tuple[Connection, Callable[[], Record | None]]]:
-        """A transaction, and a function that applies the control in it."""
-        soonest = None
-
-        def apply() -> Record | None:
-            nonlocal soonest
-            if (record := jobs.get(db, ref)) is None:
-                return None
-            if (changed := control(record, self.clock.now())) is None:
-                jobs.delete(db, record.id)
-            else:
-                jobs.update(db, [changed])
-                if changed.state == "scheduled":
-                    soonest = heads.lower(db, [(changed.queue, changed.run_at)])
-            heads.refresh(db, record.queue)
-            return changed or record
-
-        with self.database.write(synced=True) as db:
-            yield db, apply
-        self._wake_for(soonest)
+    def _reading(self, link: Link | None) -> AbstractContextManager[Executor]:
+        return self.database.read() if link is None else borrowed.read(self.database, link)
 
     def _peers(self, db: Connection) -> list[Peer]:
         rows = db.execute("SELECT id, beats, lease, serves FROM betimes_workers").fetchall()
@@ -198,6 +189,6 @@ class SqliteStore:
             for id, beats, lease, serves in rows
         ]
 
-    def _wake_for(self, run_at: int | None) -> None:
+    def _wake_for(self, run_at: int | None, *, is_early: bool = False) -> None:
         if run_at is not None and run_at < self.clock.now() + WAKE_WITHIN:
-            self._bells.ring()
+            self._bells.ring(is_early=is_early)

@@ -1,0 +1,82 @@
+"""A task's schedule: when its ticks fall, and which is next after some were missed."""
+
+from datetime import UTC
+from typing import Literal, get_args
+from zoneinfo import ZoneInfo
+
+import msgspec
+from cronsim import CronSim, CronSimError
+
+from betimes.clock import SECOND
+from betimes.errors import InvalidJob, shown
+from betimes.times import to_datetime
+
+Missed = Literal["latest", "all", "skip"]
+
+GRACE = 5 * SECOND
+"""With `missed="skip"`, a tick still runs when it is no later than this."""
+
+_NICKNAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+
+
+class Schedule(msgspec.Struct, frozen=True):
+    cron: str
+    tz: str
+    missed: Missed
+
+    def following(self, after: int) -> int | None:
+        """The first tick later than `after`."""
+        for local in CronSim(self.cron, to_datetime(after).astimezone(ZoneInfo(self.tz))):
+            # Inside an hour that the clocks repeat, cronsim may give an instant that has passed.
+            if (tick := round(local.astimezone(UTC).timestamp()) * SECOND) > after:
+                return tick
+        return None
+
+    def next_run(self, after: int, now: int) -> int | None:
+        """The tick to run next, when all up to `after` have been dealt with."""
+        if self.missed == "all":
+            return self.following(after)
+        if self.missed == "skip":
+            after = max(after, now - GRACE)
+        tick = self.following(after)
+        if tick is None or tick > now:
+            return tick
+        # Look back ever further, so that a long outage costs few steps.
+        span = SECOND
+        while (tick := self.following(max(after, now - span))) is None or tick > now:
+            span *= 2
+        while (later := self.following(tick)) is not None and later <= now:
+            tick = later
+        return tick
+
+
+def check_schedule(cron: object, tz: object, missed: object, now: int) -> Schedule:
+    if not isinstance(cron, str):
+        raise InvalidJob(f'cron must be text such as "0 3 * * *" or "@daily", not {shown(cron)}')
+    if missed not in get_args(Missed):
+        raise InvalidJob(f'missed must be "latest", "all" or "skip", not {shown(missed)}')
+    name = "UTC" if tz is UTC else getattr(tz, "key", tz)
+    try:
+        ZoneInfo(name)  # type: ignore[arg-type]
+    except (KeyError, ValueError, TypeError, OSError):
+        raise InvalidJob(f'tz must be a zone such as "Europe/Helsinki", not {shown(tz)}') from None
+    text = " ".join(cron.split())
+    if text.startswith("@") and text.lower() not in _NICKNAMES:
+        raise InvalidJob(f"cron {shown(cron)} is none of {', '.join(_NICKNAMES)}")
+    schedule = msgspec.convert(
+        {"cron": _NICKNAMES.get(text.lower(), text), "tz": name, "missed": missed}, Schedule
+    )
+    try:
+        if schedule.following(now) is None:
+            raise InvalidJob(f"cron {shown(cron)} has no tick to come")
+    except CronSimError as error:
+        raise InvalidJob(f"cron {shown(cron)} cannot be read: {str(error).lower()}") from None
+    return schedule

@@ -1,0 +1,91 @@
+"""Working through a connection that is not the engine's. Nothing there is set beyond need."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+
+from betimes.store.links import HAND_COMMIT, Link, elsewhere, not_in_transaction
+from betimes.store.postgres.connection import Rows
+from betimes.store.postgres.database import Database
+from betimes.store.postgres.jobs import HASH_JOINS
+from betimes.store.postgres.sql import TAG, Call, Sql
+from betimes.store.postgres.workers import SESSION_NAME
+
+# A restored copy has the store's id too, so this names the running server and its database.
+_PLACE = "current_database()::text, extract(epoch FROM pg_postmaster_start_time())::text"
+_OWN_PLACE = Sql(f"SELECT {_PLACE}")()
+_ENTER = Sql(f"SELECT {_PLACE}, set_config('betimes.is_open', 'on', true)")()
+
+_FACTS = Sql("""
+SELECT betimes.now(), coalesce(current_setting('betimes.is_open', true) = 'on', false),
+    current_setting('transaction_isolation') IN ('repeatable read', 'serializable')
+""")()
+
+_GUARD = Sql("""
+INSERT INTO betimes.guards DEFAULT VALUES
+RETURNING ctid::text, set_config('betimes.is_guarded', 'on', true),
+    set_config('application_name', $name::text, true)
+""")
+
+# From here the job's row is locked, and whoever evicts this worker will need it.
+_UNGUARD = Sql("""
+DELETE FROM betimes.guards WHERE ctid = $row::tid
+RETURNING set_config('betimes.is_guarded', 'off', true),
+    set_config('idle_in_transaction_session_timeout', '3 s', true)
+""")
+
+_PARAMETER = re.compile(r"\$(\d+)")
+
+
+class Borrowed:
+    """A caller's transaction, to be asked as the engine's own is. Every value needs a cast."""
+
+    def __init__(self, database: Database, link: Link) -> None:
+        self._link = link
+        if not link.is_guarded:
+            self._check(database)
+        sent_at = database.time.monotonic()
+        [[(reading, self.is_open, self.has_snapshot)]] = self.ask(_FACTS)
+        self.now = database.time.note(reading, sent_at, database.time.monotonic())
+
+    def ask(self, *calls: Call) -> list[Rows]:
+        return [[] if call is HASH_JOINS else self._run(call) for call in calls]
+
+    def _run(self, call: Call) -> Rows:
+        text, order = _for_driver(call.text, self._link.is_numbered)
+        values = [None if each is None else each.decode() for each in call.values]
+        if not self._link.is_numbered:
+            values = [values[position] for position in order]
+        return self._link.execute(text, tuple(values)).rows
+
+    def _check(self, database: Database) -> None:
+        if self._link.dialect != "postgresql":
+            raise elsewhere(f"a {self._link.dialect} database", database.address.shown)
+        [[(name, started, _)]] = self.ask(_ENTER)
+        if (name, started) != database.place:
+            [database.place] = database.read(_OWN_PLACE)
+        if (name, started) != database.place:
+            is_namesake = name == database.place[0]
+            there = f"the database {name}{' on another server' * is_namesake}"
+            raise elsewhere(there, database.address.shown)
+
+
+@contextmanager
+def guard(database: Database, link: Link, worker: int) -> Iterator[None]:
+    if not (borrowed := Borrowed(database, link)).is_open:
+        raise not_in_transaction()
+    [[(row, *_)]] = borrowed.ask(_GUARD(name=f"{SESSION_NAME}{worker}"))
+    yield
+    if not borrowed.ask(_UNGUARD(row=row))[0]:
+        raise RuntimeError(HAND_COMMIT)
+
+
+@lru_cache(maxsize=256)
+def _for_driver(statement: bytes, is_numbered: bool) -> tuple[str, list[int]]:
+    # Untagged, because this session is not the engine's to end.
+    text = statement.decode().removeprefix(TAG)
+    order = [int(number) - 1 for number in _PARAMETER.findall(text)]
+    if is_numbered:
+        return _PARAMETER.sub(r"\g<0>::text", text), order
+    return _PARAMETER.sub("%s", text.replace("%", "%%")), order

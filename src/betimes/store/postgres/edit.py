@@ -1,0 +1,164 @@
+"""A write transaction on PostgreSQL, the engine's own or a caller's."""
+
+import time
+from collections.abc import Sequence
+from itertools import starmap
+
+from betimes.errors import Contended, StoreBusy
+from betimes.job import Ref
+from betimes.store import holds
+from betimes.store.admission import Admission, Answer, Request, jobs_of, names_of
+from betimes.store.postgres import claims, jobs, lanes, locks, receipts
+from betimes.store.postgres.borrowed import Borrowed
+from betimes.store.postgres.connection import Rows
+from betimes.store.postgres.database import TIMEOUT, Database, Transaction
+from betimes.store.postgres.jobs import Selection
+from betimes.store.postgres.sql import Call, Sql
+from betimes.store.receipts import Receipt
+from betimes.store.records import WAKE_WITHIN, Outcome, Record
+
+PUT_SETTING = Sql("""
+INSERT INTO betimes.settings VALUES ($name, $value) ON CONFLICT (name) DO UPDATE SET value = $value
+""")
+_SETTING = Sql("SELECT value FROM betimes.settings WHERE name = $name")
+_REMOVE_SETTING = Sql("DELETE FROM betimes.settings WHERE name = $name")
+
+_MARK = Sql("SAVEPOINT betimes")()
+_UNDO = Sql("ROLLBACK TO betimes")()
+_KEEP = Sql("RELEASE betimes")()
+
+
+class PostgresEdit:
+    def __init__(
+        self, database: Database, transaction: Transaction | Borrowed, *, is_patient: bool = True
+    ) -> None:
+        self.pending: list[Call] = [] if is_patient else [locks.IMPATIENT]
+        """Statements whose rows nobody needs. They go with the next read, or with the commit."""
+        self.wakes = False
+        """Whether workers may soon find something new to claim."""
+        self._database = database
+        self._transaction = transaction
+        self._borrowed = transaction if isinstance(transaction, Borrowed) else None
+        self._patience = TIMEOUT if is_patient else 0.025
+
+    @property
+    def now(self) -> int:
+        if not self._transaction.now:
+            self._ask()
+        return self._transaction.now
+
+    def add(self, requests: Sequence[Request]) -> list[Answer]:
+        new, names = jobs_of(requests), names_of(requests)
+        keys = {job.key for job in new if job.key is not None}
+        if names:
+            self.pending.append(locks.each(locks.RECEIPTS, names))
+        self.pending += locks.keys(keys)
+        # A job that a caller keeps must not run before it can see what that caller commits.
+        touching = ("replace", "keep") if self._borrowed else ("replace",)
+        if touched := {job.key for job in new if job.key and job.if_exists in touching}:
+            self._lock(jobs.holders(touched))
+        known, seen, [(ids,)] = self._ask(
+            jobs.by_keys(keys).read() if keys else None,
+            receipts.by_keys(names) if names else None,
+            jobs.NEW_IDS(count=len(new)),
+        )
+        by_key = {record.key or "": record for record in starmap(Record, known)}
+        if keys and self._borrowed and self._borrowed.has_snapshot:
+            self._refuse_unseen(by_key, keys)
+        by_name = {receipt.key: receipt for receipt in starmap(Receipt, seen)}
+        admission = Admission(by_key, by_name, ids, self.now, self._database.time.skew())
+        answers = [admission.admit(request) for request in requests]
+        for number, call in enumerate(jobs.insert(admission.added)):
+            if number:
+                self._ask()
+            self.pending.append(call)
+        self.pending += jobs.update(admission.replaced) + receipts.put(admission.issued)
+        self._follow(admission.added + admission.replaced)
+        return answers
+
+    def get(self, ref: Ref) -> Record | None:
+        return next(iter(self._lock(jobs.by_ref(ref))), None)
+
+    def get_many(self, ids: Sequence[int]) -> list[Record]:
+        return self._lock(jobs.outlines(ids))
+
+    def update(self, records: Sequence[Record]) -> None:
+        self.pending += jobs.update(records)
+        self._follow(records)
+
+    def delete(self, records: Sequence[Record]) -> None:
+        self.pending += jobs.delete(records)
+        self._follow(records)
+
+    def settle(self, outcomes: Sequence[Outcome]) -> int:
+        _, [(stood,)] = self._ask(jobs.HASH_JOINS, claims.ended(outcomes))
+        self.pending += lanes.hint((end.claim.lane, 0) for end in outcomes)
+        return int(stood)
+
+    def receipt(self, key: str) -> Receipt | None:
+        _, rows = self._ask(locks.each(locks.RECEIPTS, [key]), receipts.by_keys([key]))
+        return Receipt(*rows[0]) if rows else None
+
+    def issue(self, receipt: Receipt) -> None:
+        self.pending += receipts.put([receipt])
+
+    def setting(self, name: str) -> str | None:
+        _, rows = self._ask(locks.whole(locks.SETTINGS), _SETTING(name=name))
+        return str(rows[0][0]) if rows else None
+
+    def put_setting(self, name: str, value: str | None) -> None:
+        call = _REMOVE_SETTING(name=name) if value is None else PUT_SETTING(name=name, value=value)
+        self.pending.append(call)
+        self.wakes |= name.startswith(holds.PREFIX)
+
+    def _ask(self, *calls: Call | None) -> list[Rows]:
+        pending, self.pending = self.pending, []
+        answers = iter(self._transaction.ask(*pending, *filter(None, calls))[len(pending) :])
+        return [next(answers) if call else [] for call in calls]
+
+    def _lock(self, selection: Selection) -> list[Record]:
+        """Read jobs, and lock those that are not running.
+
+        It asks again rather than wait, because a wait that began behind a claim could go on
+        behind the job's handler.
+        """
+        deadline, pause = time.monotonic() + self._patience, 0.0005
+        while True:
+            mark = _MARK if self._borrowed else None
+            _, taken, rows = self._ask(mark, selection.lock(), selection.read())
+            locked = {id for id, _ in taken}
+            if self._borrowed:
+                # A job that has just been claimed must not stay locked for as long as callers like.
+                if any(is_running for _, is_running in taken):
+                    self.pending.append(_UNDO)
+                    locked.clear()
+                self._ask(_KEEP)
+            records = list(starmap(Record, rows))
+            busy = [
+                each.id for each in records if each.state != "running" and each.id not in locked
+            ]
+            if not busy:
+                return records
+            if time.monotonic() > deadline:
+                raise Contended(
+                    f"job {busy[0]} is locked by a transaction that is still open; try again. "
+                    "If that is your own, pass its connection as connection="
+                )
+            time.sleep(pause := min(2 * pause, 0.02))
+
+    def _refuse_unseen(self, known: dict[str, Record], keys: set[str]) -> None:
+        for record in starmap(Record, self._database.read(jobs.by_keys(keys).read())):
+            if (seen := known.get(record.key or "")) is None or seen.id < record.id:
+                raise StoreBusy(
+                    f"key {record.key!r} was used after this transaction took its snapshot; "
+                    "roll back and try again"
+                )
+
+    def _follow(self, records: Sequence[Record]) -> None:
+        soon = self.now + WAKE_WITHIN
+        self.pending += lanes.hint((record.lane, record.run_at) for record in records)
+        self.wakes = self.wakes or any(
+            min(record.run_at, record.due_at) < soon
+            and (record.state == "scheduled" or record.lane is not None)
+            for record in records
+        )

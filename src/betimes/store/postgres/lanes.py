@@ -1,0 +1,90 @@
+"""Whose turn it is in each lane. Whatever adds, changes or ends a lane's job leaves a hint."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from betimes.store.postgres import locks
+from betimes.store.postgres.sql import Call, Sql, numbers, texts
+from betimes.store.records import MAX_ID, Claim
+
+HINTS_AT_ONCE = 1_000
+
+_HINT = Sql("""
+INSERT INTO betimes.lane_hints SELECT * FROM unnest($times::bigint[], $lanes::text[])
+""")
+
+HAS_HINTS = "(SELECT min(run_at) FROM betimes.lane_hints) IS NOT NULL"
+
+_FIRST_BEHIND = """
+SELECT id, due_at, run_at FROM betimes.jobs AS other
+WHERE other.lane = {lane} AND other.state = 'behind' ORDER BY due_at, id LIMIT 1
+"""
+
+IS_OVERTAKEN = f"""(
+    lane IS NOT NULL AND NOT keeps_turn AND coalesce((
+        SELECT (first.due_at, first.id) < (jobs.due_at, jobs.id)
+        FROM ({_FIRST_BEHIND.format(lane="jobs.lane")}) AS first
+    ), false)
+)"""
+
+# If a claim or a caller's transaction has locked either job, the hint goes back. To pass over a
+# locked job would break the order, should that transaction roll back.
+_PASS_TURNS = Sql(f"""
+WITH hints AS (
+    DELETE FROM betimes.lane_hints WHERE ctid = ANY(ARRAY(
+        SELECT ctid FROM betimes.lane_hints ORDER BY run_at LIMIT $limit::int
+    )) RETURNING lane
+), moves AS (
+    SELECT wanted.lane, head.id AS head, next.id AS next, next.run_at
+    FROM (SELECT lane FROM hints UNION SELECT unnest($lanes::text[])) AS wanted
+    CROSS JOIN LATERAL ({_FIRST_BEHIND.format(lane="wanted.lane")}) AS next
+    LEFT JOIN LATERAL (
+        SELECT id, due_at, state, keeps_turn FROM betimes.jobs
+        WHERE lane = wanted.lane AND state IN ('scheduled', 'running') LIMIT 1
+    ) AS head ON true
+    WHERE head.id IS NULL OR (
+        head.state = 'scheduled' AND NOT head.keeps_turn
+        AND (next.due_at, next.id) < (head.due_at, head.id)
+    )
+), locked AS (
+    SELECT id FROM betimes.jobs
+    WHERE id = ANY(ARRAY(SELECT unnest(ARRAY[head, next]) FROM moves))
+        AND state || '' IN ('behind', 'scheduled') AND NOT keeps_turn
+    FOR UPDATE SKIP LOCKED
+), judged AS (
+    SELECT *, next IN (TABLE locked) AND (head IS NULL OR head IN (TABLE locked)) AS is_free
+    FROM moves
+), passed AS (
+    UPDATE betimes.jobs
+    SET state = CASE WHEN id IN (SELECT next FROM moves) THEN 'scheduled' ELSE 'behind' END
+    WHERE id = ANY(ARRAY(SELECT unnest(ARRAY[head, next]) FROM judged WHERE is_free))
+), again AS (
+    INSERT INTO betimes.lane_hints SELECT {MAX_ID}, lane FROM judged WHERE NOT is_free
+)
+SELECT min(run_at) FILTER (WHERE is_free),
+    (SELECT count(*) FROM hints) = $limit::int AND count(*) FILTER (WHERE NOT is_free) < $limit::int
+FROM judged
+""")
+
+_OVERTAKEN = Sql(f"SELECT id FROM betimes.jobs WHERE id = ANY($ids::bigint[]) AND {IS_OVERTAKEN}")
+
+
+def hint(changes: Iterable[tuple[str | None, int]]) -> list[Call]:
+    """Given each job's lane and time. Hints are taken soonest first."""
+    soonest: dict[str, int] = {}
+    for lane, run_at in changes:
+        if lane is not None and run_at <= soonest.get(lane, run_at):
+            soonest[lane] = run_at
+    return [_HINT(times=numbers(soonest.values()), lanes=texts(soonest))] if soonest else []
+
+
+def pass_turns(lanes: Collection[str] = ()) -> list[Call]:
+    """For these lanes, or else some hinted ones. Send it with the commit: all others wait for it.
+
+    The last gives the earliest time of a job that got its turn, and whether more hints wait.
+    """
+    limit = 0 if lanes else HINTS_AT_ONCE
+    return [locks.whole(locks.LANES), _PASS_TURNS(lanes=texts(lanes), limit=limit)]
+
+
+def overtaken(claims: Sequence[Claim]) -> Call:
+    return _OVERTAKEN(ids=numbers(claim.id for claim in claims))

@@ -1,0 +1,27 @@
+"""A task's rate. The store keeps the last start that it gave out, so all workers share it."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from betimes.store.records import Claim, Want
+
+
+class Rate(msgspec.Struct, frozen=True):
+    task: str
+    gap: int
+    """The least time between two starts."""
+
+    def narrow(self, want: Want, last: int, now: int, until: int) -> Want:
+        """Ask for no more jobs than may start by `until`."""
+        first = max(last + self.gap, now)
+        room = 0 if first > until else (until - first) // self.gap + 1
+        return Want(want.queue, min(want.limit, room), want.ahead)
+
+    def space(self, claims: Sequence[Claim], last: int, now: int, until: int) -> int:
+        """Give each claim its start, and return the last."""
+        # No start was given out this far ahead, unless the clock has since stepped back.
+        last = min(last, until + (until - now))
+        for claim in sorted(claims, key=lambda each: each.ready_at):
+            last = claim.run_at = claim.ready_at = max(last + self.gap, claim.ready_at)
+        return last

@@ -1,0 +1,89 @@
+"""A write transaction on SQLite. It has the whole store to itself, so reading takes no lock."""
+
+from collections.abc import Sequence
+
+from betimes.job import Ref
+from betimes.store import holds
+from betimes.store.admission import Admission, Answer, Request, jobs_of, names_of
+from betimes.store.links import Executor
+from betimes.store.receipts import Receipt
+from betimes.store.records import Outcome, Record
+from betimes.store.sqlite import claims, heads, jobs, lanes, receipts
+
+
+class SqliteEdit:
+    def __init__(self, db: Executor, now: int) -> None:
+        self.now = now
+        self.soonest: int | None = None
+        """The earliest time at which workers may find something new to claim."""
+        self._db = db
+
+    def add(self, requests: Sequence[Request]) -> list[Answer]:
+        db, new = self._db, jobs_of(requests)
+        first = jobs.next_id(db)
+        admission = Admission(
+            jobs.by_keys(db, list({job.key for job in new if job.key is not None})),
+            receipts.by_keys(db, names_of(requests)),
+            range(first, first + len(new)),
+            self.now,
+        )
+        answers = [admission.admit(request) for request in requests]
+        jobs.insert(db, admission.added)
+        jobs.update(db, admission.replaced)
+        receipts.put(db, admission.issued)
+        self._follow(admission.added + admission.replaced)
+        return answers
+
+    def get(self, ref: Ref) -> Record | None:
+        return jobs.get(self._db, ref)
+
+    def get_many(self, ids: Sequence[int]) -> list[Record]:
+        return jobs.outlines(self._db, ids)
+
+    def update(self, records: Sequence[Record]) -> None:
+        jobs.update(self._db, records)
+        self._follow(records)
+        self._refresh(records)
+
+    def delete(self, records: Sequence[Record]) -> None:
+        if records:
+            jobs.delete(self._db, [record.id for record in records])
+            self._note(lanes.pass_turns(self._db, [record.lane for record in records]))
+            self._refresh(records)
+
+    def settle(self, outcomes: Sequence[Outcome]) -> int:
+        stood, soonest = claims.settle(self._db, outcomes)
+        self._note(soonest)
+        self._note(lanes.pass_turns(self._db, [end.claim.lane for end in outcomes]))
+        return stood
+
+    def receipt(self, key: str) -> Receipt | None:
+        return receipts.by_keys(self._db, [key]).get(key)
+
+    def issue(self, receipt: Receipt) -> None:
+        receipts.put(self._db, [receipt])
+
+    def setting(self, name: str) -> str | None:
+        rows = self._db.execute("SELECT value FROM betimes_settings WHERE name = ?", (name,))
+        return next((str(value) for (value,) in rows.fetchall()), None)
+
+    def put_setting(self, name: str, value: str | None) -> None:
+        if value is not None:
+            self._db.execute("REPLACE INTO betimes_settings VALUES (?, ?)", (name, value))
+            return
+        self._db.execute("DELETE FROM betimes_settings WHERE name = ?", (name,))
+        if name.startswith(holds.PREFIX):
+            self._note(self.now)
+
+    def _follow(self, records: Sequence[Record]) -> None:
+        claimable = [(r.queue, r.run_at) for r in records if r.stored_state == "scheduled"]
+        self._note(heads.lower(self._db, claimable))
+        self._note(lanes.pass_turns(self._db, [record.lane for record in records]))
+
+    def _refresh(self, records: Sequence[Record]) -> None:
+        for queue in {record.queue for record in records}:
+            heads.refresh(self._db, queue)
+
+    def _note(self, run_at: int | None) -> None:
+        if run_at is not None and (self.soonest is None or run_at < self.soonest):
+            self.soonest = run_at

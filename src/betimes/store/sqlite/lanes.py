@@ -1,0 +1,58 @@
+"""Whose turn it is in each lane. Whatever adds, changes or ends a lane's job must `pass_turns`."""
+
+from collections.abc import Iterable, Sequence
+
+import msgspec
+
+from betimes.store.links import Executor
+from betimes.store.records import Claim
+from betimes.store.sqlite import heads
+from betimes.store.sqlite.batches import as_json
+
+_FIRST_BEHIND = """(
+    SELECT place FROM betimes_jobs INDEXED BY betimes_jobs_behind
+    WHERE lane = {lane} AND state = 'behind' ORDER BY due_at, id LIMIT 1
+)"""
+
+_MOVES = f"""
+SELECT json_group_array(json_array(head.place, next.place, next.queue, next.run_at))
+FROM json_each(?) AS wanted
+CROSS JOIN betimes_jobs AS next ON next.place = {_FIRST_BEHIND.format(lane="wanted.value")}
+LEFT JOIN betimes_jobs AS head ON head.place = (
+    SELECT place FROM betimes_jobs INDEXED BY betimes_jobs_turn
+    WHERE lane = wanted.value AND (state = 'scheduled' OR state = 'running')
+)
+WHERE head.place IS NULL OR (
+    head.state = 'scheduled' AND NOT head.keeps_turn
+    AND (next.due_at, next.id) < (head.due_at, head.id)
+)
+"""
+
+_SET_STATE = "UPDATE betimes_jobs SET state = ? WHERE place IN (SELECT value FROM json_each(?))"
+
+_OVERTAKEN = f"""
+SELECT json_group_array(job.id) FROM json_each(?) AS wanted
+CROSS JOIN betimes_jobs AS job ON job.place = wanted.value
+CROSS JOIN betimes_jobs AS next ON next.place = {_FIRST_BEHIND.format(lane="job.lane")}
+WHERE NOT job.keeps_turn AND (next.due_at, next.id) < (job.due_at, job.id)
+"""
+
+_decode_moves = msgspec.json.Decoder(list[tuple[int | None, int, str, int]]).decode
+
+
+def pass_turns(db: Executor, lanes: Iterable[str | None]) -> int | None:
+    """Give each lane's turn to its first job. Returns the result of lowering the heads."""
+    if not (names := set(lanes) - {None}):
+        return None
+    [(found,)] = db.execute(_MOVES, (as_json(names),))
+    if not (moves := _decode_moves(found)):
+        return None
+    if losers := [head for head, *_ in moves if head is not None]:
+        db.execute(_SET_STATE, ("behind", as_json(losers)))
+    db.execute(_SET_STATE, ("scheduled", as_json([move[1] for move in moves])))
+    return heads.lower(db, [move[2:] for move in moves])
+
+
+def overtaken(db: Executor, claims: Sequence[Claim]) -> set[int]:
+    [(ids,)] = db.execute(_OVERTAKEN, (as_json([claim.place for claim in claims]),))
+    return msgspec.json.decode(ids, type=set[int])

@@ -1,0 +1,108 @@
+"""One control on many jobs: in short transactions, and all measured from one instant."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import msgspec
+
+from betimes.clock import DAY
+from betimes.errors import InvalidJob
+from betimes.job import State
+from betimes.store.controls import Control
+from betimes.store.links import Link
+from betimes.store.protocol import Edit, Store
+from betimes.store.receipts import UNDER_WAY, Once, Receipt
+from betimes.store.records import MAX_ID, Filter, Record, Search
+
+BATCH = 500
+REST = 0.002
+"""Between batches, so that claims and enqueues can have the store."""
+
+
+class _Progress(msgspec.Struct, frozen=True):
+    """Stored as the body of a receipt that is under way."""
+
+    instant: int
+    newest: int
+    """Jobs that are added after the start are left alone."""
+    key: str = ""
+    id: int = 0
+    count: int = 0
+
+
+@dataclass(frozen=True)
+class Sweep:
+    where: Filter
+    states: tuple[State, ...]
+    control_at: Callable[[int], Control]
+    """Given the instant. A job that the control returns as it was is not counted."""
+
+    def run(self, store: Store, link: Link | None = None) -> int:
+        """Return how many jobs were changed."""
+        progress = _begin(store, link)
+        while found := self._find(store, progress, link):
+            with store.edit(link) as edit:
+                progress = self._apply(edit, progress, found)
+            if len(found) < BATCH:
+                break
+            if link is None:
+                time.sleep(REST)
+        return progress.count
+
+    def run_once(self, store: Store, once: Once[int]) -> Receipt:
+        """Each batch records how far it came, so a repeat of the request goes on from there."""
+        while True:
+            seen = store.receipt(once.key)
+            if seen is None:
+                progress = _begin(store, None)
+            elif seen.status == UNDER_WAY and seen.digest == once.digest:
+                progress = msgspec.json.decode(seen.body, type=_Progress)
+            else:
+                return seen
+            found = self._find(store, progress, None)
+            with store.edit() as edit:
+                if edit.receipt(once.key) != seen:
+                    continue
+                progress = self._apply(edit, progress, found)
+                if len(found) < BATCH:
+                    edit.issue(once.receipt(progress.count, edit.now))
+                else:
+                    body = msgspec.json.encode(progress)
+                    edit.issue(Receipt(once.key, once.digest, UNDER_WAY, body, edit.now + DAY))
+            time.sleep(REST)
+
+    def _find(self, store: Store, progress: _Progress, link: Link | None) -> list[tuple[str, int]]:
+        key = progress.key or self.where.key_prefix or ""
+        search = Search(self.where, self.states, progress.newest, key, progress.id, BATCH)
+        return store.find(search, link)
+
+    def _apply(self, edit: Edit, progress: _Progress, found: list[tuple[str, int]]) -> _Progress:
+        if not found:
+            return progress
+        control = self.control_at(progress.instant)
+        changed: list[Record] = []
+        deleted: list[Record] = []
+        for record in edit.get_many([id for _, id in found]):
+            # One job that a shift would take past the longest delay must not stop the rest.
+            with suppress(InvalidJob):
+                if record.state not in self.states:
+                    continue
+                if (result := control(record, progress.instant)) is None:
+                    deleted.append(record)
+                elif result is not record:
+                    changed.append(result)
+        edit.update(changed)
+        edit.delete(deleted)
+        count = progress.count + len(changed) + len(deleted)
+        return _Progress(progress.instant, progress.newest, *found[-1], count)
+
+
+def _begin(store: Store, link: Link | None) -> _Progress:
+    if link is not None:
+        # On SQLite, a transaction that reads first cannot wait for the write lock later.
+        with store.edit(link):
+            pass
+    newest, _ = store.page(Filter(), MAX_ID, 1, link)
+    return _Progress(store.now(), newest[0].id if newest else 0)

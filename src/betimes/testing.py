@@ -1,0 +1,169 @@
+"""A clock for tests. It runs what falls due, inline and in order, with no worker and no sleep."""
+
+import asyncio
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from datetime import datetime, timedelta
+from typing import Any
+
+from betimes import calls
+from betimes.app import App
+from betimes.clock import DAY, Clock
+from betimes.errors import InvalidJob, StoreBusy, StoreError
+from betimes.pipeline.loops import within
+from betimes.pipeline.tickets import Failure
+from betimes.retries import Retry
+from betimes.store import Claim, Outcome, Want, changes, queues
+from betimes.task import BatchTask, Definition, Task
+from betimes.times import Duration, duration, instant, to_datetime
+from betimes.worker.attempt import Attempt, Rules, Umpire
+from betimes.worker.ticker import Ticker
+
+__all__ = ["VirtualClock", "clock"]
+
+
+@contextmanager
+def clock(
+    app: App,
+    start: datetime | None = None,
+    *,
+    db: str | os.PathLike[str] | None = None,
+    raises: bool = True,
+) -> Iterator["VirtualClock"]:
+    """Stop the app's time, at `start` or now, until `advance` moves it.
+
+    The jobs in the store really run, so use one that is only for tests: `db` puts one in place of
+    the app's for the block. With `raises=False`, errors only retry and fail jobs, as in a worker.
+    """
+    with ExitStack() as stack:
+        if db is not None:
+            stack.callback(app.client.redirect, app.client.store.address)
+            app.client.redirect(os.fspath(db))
+        store = app.client.store
+        if queues.served_by_workers(store):
+            raise StoreError(f"a worker is running on {store.location}; give the test its own db")
+        now = store.now()
+        yield VirtualClock(app, now if start is None else instant(start, now), raises, stack)
+
+
+class VirtualClock:
+    """Made by `clock`."""
+
+    def __init__(self, app: App, start: int, raises: bool, stack: ExitStack) -> None:
+        self._now = start
+        self._raises = raises
+        self._store = app.client.store
+        self._clock = Clock(lambda: self._now * 1_000)
+        self._tasks = {
+            kind + name: task
+            for task in app.tasks.values()
+            for name in task.names
+            for kind in (queues.TASK, queues.ALONE)
+        }
+        self._next_starts: dict[str, int] = {}
+        stack.callback(app.client.pin, None)
+        app.client.pin(self._clock)
+        self._worker = self._store.join(DAY, sorted(self._tasks), lambda: None)
+        stack.callback(self._store.leave, self._worker)
+        # One loop for all async handlers, on a thread, since the test may be running its own.
+        self._thread = stack.enter_context(ThreadPoolExecutor(1, "betimes-testing"))
+        self._loop = asyncio.Runner()
+        stack.callback(lambda: self._thread.submit(self._loop.close).result())
+        self._ticker = Ticker(app.client, app.tasks.values(), watch=DAY)
+        self._ticker.deploy()
+
+    @property
+    def now(self) -> datetime:
+        """The time, which `app.now()` gives too."""
+        return to_datetime(self._now)
+
+    def advance(self, by: Duration = 0, /, **parts: float) -> None:
+        """Move on by seconds, a timedelta, or parts of one such as `hours=1`.
+
+        Each job runs with the clock at its own due time. If a handler raises, so does this, with
+        the clock left there and the error recorded as a worker would.
+        """
+        self._run_until(self._now + duration("by", by) + duration("by", timedelta(**parts)))
+
+    def advance_to(self, moment: datetime, /) -> None:
+        """As `advance`, up to and including a moment."""
+        if (until := instant(moment, self._now)) < self._now:
+            raise InvalidJob(f"the clock is at {self.now.isoformat()}, and cannot go back")
+        self._run_until(until)
+
+    def jump(self, by: Duration = 0, /, **parts: float) -> None:
+        """Move on and run nothing, as in an outage. The next `advance` catches up."""
+        self._now += duration("by", by) + duration("by", timedelta(**parts))
+
+    def _run_until(self, until: int) -> None:
+        fruitless = None
+        while True:
+            tick = self._ticker.step() if self._ticker.has_schedules else None
+            if tick is not None and tick <= self._now:
+                continue
+            starts = {
+                queue: max(head, self._next_starts.get(self._tasks[queue].name, 0))
+                for queue, head in self._store.heads(until).items()
+                if queue in self._tasks
+            }
+            if due := {queue: start for queue, start in starts.items() if start <= self._now}:
+                if due == fruitless:
+                    raise StoreBusy("a job is due, but an open transaction has locked it")
+                fruitless = None if self._run_first(due) else due
+            elif self._now == until:
+                return
+            else:
+                self._now = min(until, tick or until, *starts.values())
+
+    def _run_first(self, due: dict[str, int]) -> bool:
+        first = min(due.values())
+        tied = [queue for queue in due if due[queue] == first]
+        wants = [Want(queue, _size(self._tasks[queue]), 0) for queue in tied]
+        taken = zip(self._store.claim(self._worker, wants, self._now), tied, strict=True)
+        ranked = sorted((each for each in taken if each[0]), key=lambda each: each[0][0].id)
+        if others := [Outcome(claim, "unstarted") for claims, _ in ranked[1:] for claim in claims]:
+            self._store.settle(others)
+        for claims, queue in ranked[:1]:
+            task = self._tasks[queue]
+            if rate := task.settings.rate:
+                self._next_starts[task.name] = self._now + rate.gap * len(claims)
+            if (errors := self._attempt(task, claims)) and self._raises:
+                raise errors[0]
+        return bool(ranked)
+
+    def _attempt(self, task: Definition[...], claims: list[Claim]) -> list[BaseException]:
+        result = error = None
+        try:
+            result = self._call(task, claims)
+        except BaseException as caught:
+            if len(claims) > 1:
+                return [each for claim in claims for each in self._attempt(task, [claim])]
+            error = caught
+        outcomes: list[Outcome] = []
+        rules = Rules.of(task)
+        umpire = Umpire(rules, lambda _: True, self._clock, outcomes.append, lambda _: False)
+        failure = None if error is None else Failure(error, task.name)
+        for claim in claims:
+            umpire.judge(Attempt(claim, umpire, self._now, failure), result)
+        if error is not None or not rules.records_success:
+            changes.settle(self._store, outcomes)
+        if error is not None and not isinstance(error, Exception):
+            raise error
+        is_asked_for = isinstance(error, Retry) and outcomes[0].kind == "retry"
+        return [] if error is None or is_asked_for else [error]
+
+    def _call(self, task: Definition[...], claims: list[Claim]) -> Any:
+        if not isinstance(task, Task | BatchTask):
+            return calls.call_alone(task, claims[0])
+        work = claims if isinstance(task, BatchTask) else claims[0]
+        if task.settings.mode != "async":
+            return calls.call(task, work)
+        coroutine = within(task.settings.timeout, calls.acall(task, work))
+        result = self._thread.submit(self._loop.run, coroutine).result()
+        return None if isinstance(task, BatchTask) else result
+
+
+def _size(task: Definition[...]) -> int:
+    return task.size if isinstance(task, BatchTask) else 1

@@ -1,0 +1,97 @@
+"""A transactional handler's transaction, which commits with its job's completion."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from contextvars import ContextVar
+from typing import Any
+
+from betimes import connections
+from betimes.clock import SECOND
+from betimes.connections import Connection
+from betimes.store import Claim, Link, Outcome, Store
+
+Opener = Callable[[], AbstractContextManager[Any]]
+
+active: ContextVar["JobTransaction | None"] = ContextVar("betimes.transaction", default=None)
+
+
+class JobTransaction:
+    """For one attempt at one job, or at one batch. With no `opener` it uses the store's own."""
+
+    def __init__(self, store: Store, opener: Opener | None, claims: Sequence[Claim]) -> None:
+        self.store = store
+        self.link: Link | None = None
+        """Set once the transaction is open."""
+        self.is_over = False
+        self._opener = opener
+        self._claims = claims
+        self._connection: Connection = None
+        self._transaction = ExitStack()
+        self._guard = ExitStack()
+
+    def run(self, handler: Callable[[], str | None]) -> None:
+        """Call a handler that gives its result as JSON. If this returns, the jobs are done."""
+        error = None
+        token = active.set(self)
+        with self._transaction:
+            try:
+                self._attempt(handler)
+            except BaseException as failure:
+                error = failure
+                raise
+            finally:
+                self.is_over = True
+                active.reset(token)
+        # The user's context manager may have swallowed an error, or not have committed.
+        if error is not None:
+            raise error
+        if self._opener is not None and self._is_unrecorded():
+            raise RuntimeError(
+                "the transaction did not commit; transactional needs a context manager that "
+                "commits as it exits, such as Session.begin gives"
+            )
+
+    def connection(self) -> Connection:
+        self.open()
+        return self._connection
+
+    def open(self) -> Link:
+        if self.is_over:
+            raise RuntimeError("the handler has returned, so its transaction has ended")
+        if self.link is None:
+            if self._connection is None:
+                self._enter(self.store.connect())
+            link = connections.link_to(self._connection)
+            self._guard.enter_context(self.store.guard(link, self._claims[0].worker))
+            link.is_guarded, self.link = True, link
+        return self.link
+
+    def _attempt(self, handler: Callable[[], str | None]) -> None:
+        began = time.monotonic()
+        with self._guard:
+            # An ORM can be used without asking for the connection. Most begin lazily themselves.
+            if self._opener is not None:
+                self._enter(manager := self._opener())
+                if connections.is_django_atomic(manager):
+                    self.open()
+            result = handler()
+            with self.store.edit(self.open()) as edit:
+                took = round((time.monotonic() - began) * SECOND)
+                now = edit.now
+                ends = [
+                    Outcome(claim, "done", max(now - took, claim.ready_at), now, result)
+                    for claim in self._claims
+                ]
+                if edit.settle(ends) < len(ends):
+                    raise RuntimeError("the job has gone to another worker, so nothing is kept")
+
+    def _enter(self, manager: AbstractContextManager[Any]) -> None:
+        value = self._transaction.enter_context(manager)
+        self._connection = connections.of_transaction(manager, value)
+        if self._connection is None:
+            raise TypeError("transactional's context manager must give its session or connection")
+
+    def _is_unrecorded(self) -> bool:
+        record = self.store.get(self._claims[0].id)
+        return record is not None and record.state == "running"

@@ -1,0 +1,128 @@
+"""Turning schedules into jobs: each tick just before its time, and once the last run has ended.
+
+A schedule is kept in the store, as the last worker to start defined it. Every worker with that task
+follows the stored one, so all agree during a deploy.
+"""
+
+from collections.abc import Iterable
+from typing import cast
+
+import msgspec
+from msgspec.structs import replace
+
+from betimes.client import Client
+from betimes.clock import MILLISECOND, SECOND
+from betimes.cron import Schedule
+from betimes.options import Options
+from betimes.store import Accepted, Edit, Record, holds
+from betimes.store.records import CRON_LANE
+from betimes.task import Definition
+
+PREFIX = "cron:"
+LEAD = SECOND
+"""How long before its time a tick becomes a job."""
+
+WATCH = 50 * MILLISECOND
+"""How often to look whether a run has ended, while the next tick is waiting for that."""
+
+
+class Plan(msgspec.Struct, frozen=True):
+    """The stored form of a schedule."""
+
+    schedule: Schedule
+    after: int
+    """Every tick up to this has run or been passed over."""
+    job: int | None = None
+    tick: int = 0
+    """The tick that `job` is for."""
+
+
+class Ticker:
+    def __init__(
+        self, client: Client, tasks: Iterable[Definition[...]], watch: int = WATCH
+    ) -> None:
+        self._watch = watch
+        self._client = client
+        self._store = client.store
+        self._tasks = list(tasks)
+        self._scheduled = [task for task in self._tasks if task.settings.schedule]
+        self.has_schedules = bool(self._scheduled)
+
+    def deploy(self) -> None:
+        """Make the stored schedules of this app's tasks those that its code has."""
+        stored = self._store.settings()
+        for task in self._tasks:
+            if task.settings.schedule or any(PREFIX + name in stored for name in task.names):
+                with self._store.edit() as edit:
+                    _deploy(edit, task)
+
+    def step(self) -> int | None:
+        """Add the ticks that are near, and return when another step may have work to do."""
+        settings = self._store.settings()
+        held = holds.read(settings).keys()
+        times = [
+            self._tend(task, text, is_held=not held.isdisjoint((holds.EVERYTHING, task.name)))
+            for task in self._scheduled
+            if (text := settings.get(PREFIX + task.name))
+        ]
+        return min((time for time in times if time is not None), default=None)
+
+    def _tend(self, task: Definition[...], text: str, *, is_held: bool) -> int | None:
+        plan, now = msgspec.json.decode(text, type=Plan), self._store.clock.now()
+        record = None if plan.job is None else self._store.get(plan.job)
+        is_free = record is None or record.finished_at is not None
+        is_stale = _is_unbegun(record) and (
+            is_held or plan.schedule.next_run(plan.after, now) != plan.tick
+        )
+        after = plan.after if is_stale else max(plan.after, plan.tick)
+        tick = None if is_held else plan.schedule.next_run(after, now)
+        is_near = tick is not None and tick <= now + LEAD
+        if not is_stale and not (is_free and is_near):
+            return now + self._watch if is_near else tick and tick - LEAD
+        with self._store.edit() as edit:
+            if edit.setting(PREFIX + task.name) != text or (is_stale and not _withdraw(edit, plan)):
+                return now
+            plan = Plan(plan.schedule, after)
+            if is_near:
+                options = Options(at=tick, lane=CRON_LANE + task.name)
+                job = options.new_job(task.target, "{}", self._client.stamp())
+                [[accepted]] = cast("list[list[Accepted]]", edit.add([[job]]))
+                plan = replace(plan, job=accepted.record.id, tick=tick)
+            _save(edit, task.name, plan)
+        return now
+
+
+def _deploy(edit: Edit, task: Definition[...]) -> None:
+    schedule, plan = task.settings.schedule, None
+    for name in reversed(task.names):
+        if (text := edit.setting(PREFIX + name)) is not None:
+            plan = msgspec.json.decode(text, type=Plan)
+            edit.put_setting(PREFIX + name, None)
+    if plan is not None and schedule == replace(plan.schedule, missed=schedule and schedule.missed):
+        return _save(edit, task.name, replace(plan, schedule=schedule))
+    has_begun = plan is not None and not _withdraw(edit, plan)
+    if schedule is not None:
+        job, tick = (plan.job, plan.tick) if plan and has_begun else (None, 0)
+        _save(edit, task.name, Plan(schedule, max(edit.now, tick), job, tick))
+
+
+def _is_unbegun(record: Record | None) -> bool:
+    # A tick that was moved or retried by hand is the operator's.
+    return (
+        record is not None
+        and record.state == "scheduled"
+        and not (record.attempt or record.keeps_turn or record.set_at)
+    )
+
+
+def _withdraw(edit: Edit, plan: Plan) -> bool:
+    """Delete the job for the plan's tick, unless it has begun."""
+    record = None if plan.job is None else edit.get(plan.job)
+    if record is None or not _is_unbegun(record):
+        return False
+    edit.delete([record])
+    return True
+
+
+def _save(edit: Edit, name: str, plan: Plan) -> None:
+    edit.put_setting(PREFIX + name, msgspec.json.encode(plan).decode())
