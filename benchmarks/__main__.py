@@ -5,7 +5,17 @@ import platform
 import sqlite3
 import sys
 
-from benchmarks import accept, balance, cluster, drain, footprint, lateness, pagestats, stages
+from benchmarks import (
+    accept,
+    balance,
+    cluster,
+    drain,
+    footprint,
+    lanes,
+    lateness,
+    pagestats,
+    stages,
+)
 
 PARTS = {
     "lateness": lateness.sparse,
@@ -14,6 +24,9 @@ PARTS = {
     "drain": drain.run,
     "accept": accept.run,
     "footprint": footprint.run,
+    "transactional": drain.transactional,
+    "lanes-lateness": lanes.lateness,
+    "lanes-drain": lanes.throughput,
     "threads": stages.threads,
     "processes": stages.processes,
     "auto": balance.run,

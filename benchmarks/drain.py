@@ -6,7 +6,7 @@ from contextlib import chdir, closing
 from pathlib import Path
 
 from benchmarks.harness import ROUNDS, fill, process, scratch, spread, until, verdict
-from benchmarks.tasks import app
+from benchmarks.tasks import app, credit, credit_each
 
 HUEY_THREADS = (1, 2, 8)
 
@@ -26,18 +26,45 @@ def run() -> None:
     verdict(f"10 x Huey ({ratio:.1f} x)", ratio >= 10)
 
 
+def transactional() -> None:
+    """jobs a second in a transactional batch task that updates one row for each, beside no-ops"""
+    count = 200_000
+    plain: list[float] = []
+    rates: dict[str, list[float]] = {"one statement": [], "executemany": []}
+    for _ in range(ROUNDS):
+        plain.append(_betimes(count))
+        for task, rounds in zip((credit, credit_each), rates.values(), strict=True):
+            with scratch() as folder, closing(sqlite3.connect(folder / "betimes.db")) as db:
+                app.enqueue_many(task.prepare(number) for number in range(count))
+                with db:
+                    db.execute("CREATE TABLE accounts (id INTEGER PRIMARY KEY, balance INTEGER)")
+                    db.executemany("INSERT INTO accounts VALUES (?, 0)", zip(range(count)))
+                rounds.append(measure(folder, count))
+                assert db.execute("SELECT DISTINCT balance FROM accounts").fetchall() == [(1,)]
+    print(f"  no-op jobs     {spread(plain)}")
+    for name, rounds in rates.items():
+        print(f"  {name:<14} {spread(rounds)}")
+        ratio = statistics.median(rounds) / statistics.median(plain)
+        verdict(f"half of the no-op rate ({ratio:.0%})", ratio >= 0.5)
+
+
+def measure(folder: Path, count: int) -> float:
+    """Start a worker on a filled SQLite store, and return its jobs a second."""
+    with process(folder, "betimes", "worker", "benchmarks.tasks:app"):
+        seconds = _time(
+            folder / "betimes.db",
+            begun="SELECT state != 'scheduled' FROM betimes_jobs WHERE id = 1",
+            ended="""SELECT NOT EXISTS (SELECT 1 FROM betimes_heads)
+                AND NOT EXISTS (SELECT 1 FROM betimes_jobs WHERE worker > 0)""",
+        )
+    assert app.jobs.count(state="done") == count
+    return count / seconds
+
+
 def _betimes(count: int) -> float:
     with scratch() as folder:
         fill(count, lambda _: 0)
-        with process(folder, "betimes", "worker", "benchmarks.tasks:app"):
-            seconds = _time(
-                folder / "betimes.db",
-                begun="SELECT state != 'scheduled' FROM betimes_jobs WHERE id = 1",
-                ended="""SELECT NOT EXISTS (SELECT 1 FROM betimes_heads)
-                    AND NOT EXISTS (SELECT 1 FROM betimes_jobs WHERE worker > 0)""",
-            )
-        assert app.jobs.count(state="done") == count
-    return count / seconds
+        return measure(folder, count)
 
 
 def _huey(count: int, threads: int) -> float:

@@ -65,10 +65,13 @@ def scatter(count: int, seed: int) -> list[float]:
     return [generator.uniform(0, 10) for _ in range(count)]
 
 
-def fire(offsets: Sequence[float], lead: float) -> list[float]:
+def fire(offsets: Sequence[float], lead: float, lanes: int = 0) -> list[float]:
     start = time.time() + lead
     jobs = app.enqueue_many(
-        stamp.using(delay=start + offset - time.time()).prepare() for offset in offsets
+        stamp.using(
+            delay=start + offset - time.time(), lane=f"{n % lanes}" if lanes else None
+        ).prepare()
+        for n, offset in enumerate(offsets)
     )
     time.sleep(start + max(offsets) - time.time() + 0.2)
     app.jobs.wait(max(jobs, key=lambda job: job.due_at).id, timeout=60)

@@ -34,12 +34,13 @@ WHERE starts_with(name, '{holds.PREFIX}')
 
 HOLDS_AND_HINTS = Sql(f"SELECT ARRAY({_HELD}), {lanes.HAS_HINTS}")()
 
-# One seek for each priority, so that no level's future jobs are scanned.
+# One seek for each priority, so that no level's future jobs are scanned. A lane's turn can be
+# out of date only while it has a hint.
 _FIRST = f"""
 SELECT job.* FROM generate_series(9, 0, -1) AS level, LATERAL (
     SELECT ctid, octet_length(payload) AS size FROM betimes.jobs
     WHERE state = 'scheduled' AND queue = $queue AND priority = level AND {{times}}
-        AND task <> ALL(ARRAY(TABLE held)) AND NOT {lanes.IS_OVERTAKEN}
+        AND task <> ALL(ARRAY(TABLE held)) AND NOT ({lanes.HAS_HINTS} AND {lanes.IS_OVERTAKEN})
     ORDER BY run_at, id LIMIT $limit::int FOR UPDATE SKIP LOCKED
 ) AS job WHERE EXISTS (SELECT FROM claimant)
 """

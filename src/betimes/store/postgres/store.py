@@ -138,7 +138,7 @@ class PostgresStore:
         return taken, last + rate.gap
 
     def overtaken(self, claims: Sequence[Claim]) -> set[int]:
-        return {id for (id,) in self.database.read(lanes.overtaken(claims), chore=True)}
+        return {id for (id,) in self.database.glance(lanes.overtaken(claims))}
 
     def settle(self, outcomes: Sequence[Outcome]) -> int:
         stood = 0

@@ -165,6 +165,9 @@ class Database:
             _when_free(db, "BEGIN IMMEDIATE", deadline)
             schema.migrate(db, self.path)
             db.commit()
+        # A batch in many lanes changes a thousand pages, more than SQLite's defaults allow for.
+        for setting in ("cache_size = -16000", "temp_store = MEMORY", "wal_autocheckpoint = 4000"):
+            db.execute(f"PRAGMA {setting}")
         self.is_ready = True
 
     def _connection(self, slot: Slot) -> sqlite3.Connection:

@@ -28,7 +28,10 @@ WHERE head.place IS NULL OR (
 )
 """
 
-_SET_STATE = "UPDATE betimes_jobs SET state = ? WHERE place IN (SELECT value FROM json_each(?))"
+# Any error undoes the whole edit, so OR FAIL spares SQLite a journal for this statement alone.
+_SET_STATE = """
+UPDATE OR FAIL betimes_jobs SET state = ? WHERE place IN (SELECT value FROM json_each(?))
+"""
 
 _OVERTAKEN = f"""
 SELECT json_group_array(job.id) FROM json_each(?) AS wanted
@@ -42,9 +45,9 @@ _decode_moves = msgspec.json.Decoder(list[tuple[int | None, int, str, int]]).dec
 
 def pass_turns(db: Executor, lanes: Iterable[str | None]) -> int | None:
     """Give each lane's turn to its first job. Returns the result of lowering the heads."""
-    if not (names := set(lanes) - {None}):
+    if not (names := {lane for lane in lanes if lane is not None}):
         return None
-    [(found,)] = db.execute(_MOVES, (as_json(names),))
+    [(found,)] = db.execute(_MOVES, (as_json(sorted(names)),))
     if not (moves := _decode_moves(found)):
         return None
     if losers := [head for head, *_ in moves if head is not None]:
