@@ -61,6 +61,22 @@ def url(postgresql):
     postgresql.execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
 
 
+@pytest.fixture(params=["sqlite", "postgresql"])
+def db(request, tmp_path):
+    """Where a new store of each kind may be made."""
+    return (
+        str(tmp_path / "either.db") if request.param == "sqlite" else request.getfixturevalue("url")
+    )
+
+
+@pytest.fixture
+def either(db):
+    """An app on each kind of store."""
+    app = App(db)
+    yield app
+    app.close()
+
+
 @pytest.fixture
 def site(request, tmp_path):
     """A folder in which real `betimes` processes run. See `on_both_stores`."""

@@ -142,7 +142,7 @@ def _psycopg_cursor(kind: str, connection: Connection) -> Any:
 def _sqlalchemy(connection: Connection) -> Link:
     # Through SQLAlchemy and not its driver, because it begins its transactions lazily.
     def run(sql: str, values: Values) -> Result:
-        result = connection.exec_driver_sql(sql, values)
+        result = connection.exec_driver_sql(sql, tuple(values) if type(values) is list else values)
         return Result(result.fetchall() if result.returns_rows else [], result.rowcount)
 
     dialect = connection.dialect

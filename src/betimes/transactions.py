@@ -76,15 +76,17 @@ class JobTransaction:
                 if connections.is_django_atomic(manager):
                     self.open()
             result = handler()
-            with self.store.edit(self.open()) as edit:
-                took = round((time.monotonic() - began) * SECOND)
-                now = edit.now
-                ends = [
-                    Outcome(claim, "done", max(now - took, claim.ready_at), now, result)
-                    for claim in self._claims
-                ]
-                if edit.settle(ends) < len(ends):
-                    raise RuntimeError("the job has gone to another worker, so nothing is kept")
+            link = self.open()
+        # Only now, when the guard has found the transaction to be the one that the handler used.
+        with self.store.edit(link) as edit:
+            now = edit.now
+            started_at = now - round((time.monotonic() - began) * SECOND)
+            ends = [
+                Outcome(claim, "done", max(started_at, claim.ready_at), now, result)
+                for claim in self._claims
+            ]
+            if edit.settle(ends) < len(ends):
+                raise RuntimeError("the job has gone to another worker, so nothing is kept")
 
     def _enter(self, manager: AbstractContextManager[Any]) -> None:
         value = self._transaction.enter_context(manager)

@@ -1,11 +1,12 @@
 import shutil
 import signal
 import sys
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
 
-from betimes import App, StoreError
+from betimes import App, Retry, StoreError, current_job, testing
 from betimes.store import Filter
 from betimes.store.move import move
 from tests.support import eventually
@@ -119,3 +120,22 @@ def test_a_wrong_source_is_explained(old, url, source, cause):
     done = old.run("migrate", "--from", source.format(url=url), "--db", url)
     assert done.returncode and cause in done.stderr
     assert not list(old.folder.glob("*.db")) and App(url).client.store.version() == 0
+
+
+def test_lanes_holds_and_schedules_move_too(old, url):
+    ran, new = [], App(url)
+    for app in (new, old.app):
+
+        @app.task(cron="@hourly", missed="all")
+        def step(name: str = "tick"):
+            ran.append(name)
+            if name == "first" and current_job().attempt == 1:
+                raise Retry(delay=60)
+
+    with testing.clock(old.app, datetime(2030, 1, 1, tzinfo=UTC)) as t:
+        old.app.enqueue_many(step.using(lane="a").prepare(name) for name in ("first", "second"))
+        t.advance(), old.app.hold()
+    move(old.app.client.store, new.client.store)
+    with testing.clock(new, t.now + timedelta(hours=2)) as t:
+        t.advance(), ran.append("release"), new.release(), t.advance()
+    assert ran == ["first", "release", "first", "second", "tick", "tick"]

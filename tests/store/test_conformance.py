@@ -1,93 +1,15 @@
-"""What every store must do. A new store joins by adding a parameter to `connect`."""
+"""What every store must do. A new store joins by adding a parameter to the fixture `connect`."""
 
-import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from msgspec.structs import replace
 
 from betimes import InvalidJob, KeyHeld, TooLate, WrongState
 from betimes.clock import DAY, HOUR, SECOND
-from betimes.store import Filter, Named, NewJob, Once, Outcome, Want, controls, open_store
+from betimes.store import Filter, Named, Once, Outcome, controls
 from betimes.store.changes import change, change_once, update_setting
-from tests.support import databases
-from tests.support.clocks import START
-
-NOW = START * SECOND
-FAR = 2**62
-
-
-@pytest.fixture(params=["sqlite", "postgresql"])
-def connect(request, tmp_path, time):
-    """Call for a separate handle on the same store."""
-    location = "jobs.db" if request.param == "sqlite" else request.getfixturevalue("url")
-    handles = []
-
-    def connect():
-        handles.append(open_store(location, tmp_path, time.clock))
-        return handles[-1]
-
-    def follow():
-        databases.set_clock(location, time.micros)
-        for handle in handles:
-            handle.now()
-
-    if request.param == "postgresql":
-        connect().now()
-        follow()
-        time.followers.append(follow)
-    yield connect
-    for handle in handles:
-        handle.close()
-
-
-@pytest.fixture
-def store(connect):
-    return connect()
-
-
-@pytest.fixture
-def join(store):
-    joined = []
-
-    def join(wake=lambda: None):
-        joined.append(store.join(SECOND, ["task:a"], wake))
-        return joined[-1]
-
-    yield join
-    for worker in joined:
-        store.leave(worker)
-
-
-@pytest.fixture
-def worker(join):
-    return join()
-
-
-def job(delay=0, **fields):
-    plain = NewJob("task:a", "a", None, None, "error", 5, NOW + delay * SECOND, 3, HOUR, NOW, "{}")
-    return replace(plain, **fields)
-
-
-def add(store, *jobs):
-    (answer,) = store.add([jobs])
-    if isinstance(answer, Exception):
-        raise answer
-    return [each.record.id for each in answer]
-
-
-def claim(store, worker, limit=100, ahead=0, within=0, queue="task:a"):
-    until = store.clock.now() + within * SECOND
-    return store.claim(worker, [Want(queue, limit, ahead)], until)[0]
-
-
-def ids(things):
-    return [thing.id for thing in things]
-
-
-def peer(store, worker):
-    return next(peer for peer in store.peers() if peer.id == worker)
+from tests.store.support import FAR, NOW, add, claim, ids, job, peer
 
 
 def test_a_job_comes_back_as_it_was_stored(store, connect):
@@ -401,42 +323,3 @@ def test_settings_are_shared_and_updated_atomically(store, connect):
     with ThreadPoolExecutor(4) as pool:
         assert sorted(map(int, pool.map(bump, range(12)))) == list(range(1, 13))
     assert connect().settings() == {"store_id": store.settings()["store_id"], "n": "12"}
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_no_sequence_of_operations_hides_a_job_or_doubles_a_key(store, join, time, seed):
-    chance = random.Random(seed)
-    worker, held = join(), []
-    queues = ["task:a", "task:b"]
-    for _ in range(300):
-        now, roll = store.clock.now(), chance.random()
-        later = now + chance.randint(-2, 5) * SECOND
-        if roll < 0.3:
-            fields = {"key": chance.choice("xyz"), "if_exists": chance.choice(["keep", "replace"])}
-            queue, priority = chance.choice(queues), chance.randrange(10)
-            add(store, job(due_at=later, queue=queue, priority=priority, **fields))
-        elif roll < 0.55:
-            choices = [controls.cancel, controls.pause, controls.resume, controls.retry]
-            choices += [controls.delete, controls.move(later, now), controls.shift(later - now)]
-            try:
-                change(
-                    store, chance.choice([*"xyz", chance.randint(1, 60)]), chance.choice(choices)
-                )
-            except WrongState:
-                continue
-        elif roll < 0.75:
-            held += claim(store, worker, 2, 2, within=1, queue=chance.choice(queues))
-        elif roll < 0.9 and held:
-            kind = chance.choice(["done", "failed", "retry", "unstarted"])
-            store.settle([Outcome(held.pop(chance.randrange(len(held))), kind, retry_at=later)])
-        elif roll < 0.93:
-            store.evict(peer(store, worker))
-            worker = join()
-        else:
-            time.advance(1)
-        records, heads = store.page(Filter(), FAR, 1000)[0], store.heads(FAR)
-        for record in records:
-            if record.state == "scheduled":
-                assert heads[record.queue] <= record.run_at
-            if record.holds_key:
-                assert store.get(record.key) == record

@@ -16,6 +16,7 @@ from betimes import App, KeyHeld, StoreBusy, StoreError, offers
 from betimes.options import Target
 from betimes.store import Outcome, Want
 from betimes.store.sqlite import database, schema
+from tests.store.support import assert_has_lanes_holds_and_schedules
 from tests.support import eventually
 from tests.support.daemons import find
 
@@ -107,6 +108,8 @@ def test_a_store_of_every_released_format_opens_whole(fixture, tmp_path, work):
         for state in ("scheduled", "paused", "running", "done", "failed", "cancelled")
     }
     assert fixture.stem == "0001" or app.client.store.receipt("named").body == b"{}"
+    if fixture.stem >= "0003":
+        assert_has_lanes_holds_and_schedules(app)
     app.task(name="build")(lambda house: house)
     work(app)
     assert app.jobs.wait("running", timeout=20).result == "färm"

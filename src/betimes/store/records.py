@@ -57,9 +57,9 @@ class Record(msgspec.Struct, frozen=True, array_like=True, gc=False):
     error: str | None = None
     lane: str | None = None
     keeps_turn: bool = False
-    """Whether it has begun and is to run again, so that nothing in its lane may pass it."""
+    """Whether an attempt has failed and another is to come, so nothing in its lane may pass it."""
     set_at: int | None = None
-    """When its countdown was last set, if that was after it was added."""
+    """When its countdown was last set anew: by a control, a release or an interruption."""
 
     @property
     def stored_state(self) -> str:

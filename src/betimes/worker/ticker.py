@@ -107,12 +107,10 @@ def _deploy(edit: Edit, task: Definition[...]) -> None:
 
 
 def _is_unbegun(record: Record | None) -> bool:
-    # A tick that was moved or retried by hand is the operator's.
-    return (
-        record is not None
-        and record.state == "scheduled"
-        and not (record.attempt or record.keeps_turn or record.set_at)
-    )
+    """A tick that was interrupted, or moved by hand, is owed its run too."""
+    if record is None:
+        return False
+    return record.state == "scheduled" and not record.attempt and record.set_at is None
 
 
 def _withdraw(edit: Edit, plan: Plan) -> bool:

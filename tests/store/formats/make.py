@@ -7,6 +7,7 @@ from pathlib import Path
 
 from betimes import App
 from betimes.store import Named, Once, Outcome, Want
+from betimes.worker.ticker import Ticker
 from tests.support import databases
 
 HERE = Path(__file__).parent
@@ -15,7 +16,10 @@ HERE = Path(__file__).parent
 def fill(app):
     build = app.task(name="build", retain=3e9)(lambda house: house)
     for state in ("done", "failed", "running", "scheduled", "paused", "cancelled"):
-        build.using(key=state, delay=0 if app.jobs.count() < 3 else 3e9).enqueue("färm")
+        is_due = app.jobs.count() < 3
+        build.using(key=state, delay=0 if is_due else 3e9, lane=None if is_due else "a").enqueue(
+            "färm"
+        )
     app.jobs.pause("paused")
     app.jobs.cancel("cancelled")
     store, now = app.client.store, app.client.store.now()
@@ -25,6 +29,9 @@ def fill(app):
     store.settle(
         [Outcome(done, "done", now, now, '"färm"'), Outcome(failed, "failed", now, now, error="no")]
     )
+    app.task(name="tick", cron="@yearly", tz="Europe/Helsinki")(lambda: None)
+    Ticker(app.client, app.tasks.values()).deploy()
+    app.hold("tick")
     return store
 
 

@@ -47,6 +47,8 @@ class Borrowed:
             self._check(database)
         sent_at = database.time.monotonic()
         [[(reading, self.is_open, self.has_snapshot)]] = self.ask(_FACTS)
+        if link.is_guarded and not self.is_open:
+            raise RuntimeError(HAND_COMMIT)
         self.now = database.time.note(reading, sent_at, database.time.monotonic())
 
     def ask(self, *calls: Call) -> list[Rows]:

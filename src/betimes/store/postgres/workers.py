@@ -26,10 +26,19 @@ DELETE FROM betimes.workers WHERE id = (
 ) RETURNING presence::text
 """)
 
-_PUT_BACK = f"UPDATE betimes.jobs SET {UNSPENT}, holds_key = false, keeps_turn = true"
+_PUT_BACK = f"UPDATE betimes.jobs SET {UNSPENT}, holds_key = false, set_at = run_at"
 _HELD = "WHERE state = 'running' AND worker = $worker"
 
-PUT_BACK = Sql(f"{_PUT_BACK} {_HELD} RETURNING 1")
+
+def _hinting(update: str) -> Sql:
+    return Sql(f"""
+    WITH freed AS ({update} RETURNING lane),
+        hints AS (INSERT INTO betimes.lane_hints SELECT 0, lane FROM freed WHERE lane IS NOT NULL)
+    SELECT 1 FROM freed
+    """)
+
+
+PUT_BACK = _hinting(f"{_PUT_BACK} {_HELD}")
 
 # A frozen handler would keep its locks on the application's rows, and hold up the next attempt.
 END_HANDLERS = Sql(f"""
@@ -38,16 +47,16 @@ WHERE application_name = '{SESSION_NAME}' || $worker::bigint AND {OWN_SESSIONS}
     AND NOT EXISTS (SELECT FROM betimes.workers WHERE id = $worker::bigint)
 """)
 
-INTERRUPT = Sql(f"""
+INTERRUPT = _hinting(f"""
 {_PUT_BACK}, interruptions = interruptions + 1, queue = CASE
     WHEN interruptions + 1 >= {queues.INTERRUPTIONS} AND queue = '{queues.TASK}' || task
     THEN '{queues.ALONE}' || task ELSE queue
 END
-{_HELD} AND NOT EXISTS (SELECT FROM betimes.workers WHERE id = $worker) RETURNING 1
+{_HELD} AND NOT EXISTS (SELECT FROM betimes.workers WHERE id = $worker)
 """)
 
 VOID = Sql("""
 UPDATE betimes.workers SET void_up_to = greatest(void_up_to, $number) WHERE id = $worker
 """)
 
-PUT_BACK_VOID = Sql(f"{_PUT_BACK} {_HELD} AND claim = $number")
+PUT_BACK_VOID = _hinting(f"{_PUT_BACK} {_HELD} AND claim = $number")

@@ -8,7 +8,7 @@ from betimes.store import holds, queues
 from betimes.store.links import Executor
 from betimes.store.rates import Rate
 from betimes.store.records import CLAIM_BYTES, Claim, Outcome, Want
-from betimes.store.sqlite import heads
+from betimes.store.sqlite import heads, lanes
 from betimes.store.sqlite.batches import as_json, execute_rows
 
 SMALL_PAYLOAD = 4096
@@ -76,6 +76,8 @@ SET {_UNSPENT}, holds_key = column4 AND NOT EXISTS (
 )
 {_PRESENTED}
 """
+
+_PUT_BACK = f"UPDATE betimes_jobs SET {_UNSPENT}, set_at = run_at WHERE worker = ?"
 
 _INTERRUPT = f"""
 UPDATE betimes_jobs
@@ -170,10 +172,11 @@ def put_back(db: Executor, worker: int, *, interrupted: bool) -> tuple[int, int 
         db.execute(_INTERRUPT, (worker,))
     firsts = "SELECT queue, min(run_at) FROM betimes_jobs WHERE worker = ? GROUP BY queue"
     soonest = heads.lower(db, db.execute(firsts, (worker,)))
-    freed = db.execute(
-        f"UPDATE betimes_jobs SET {_UNSPENT}, keeps_turn = 1 WHERE worker = ?", (worker,)
-    )
-    return freed.rowcount, soonest
+    names = db.execute("SELECT lane FROM betimes_jobs WHERE worker = ? GROUP BY 1", (worker,))
+    waiting = [lane for (lane,) in names]
+    freed = db.execute(_PUT_BACK, (worker,)).rowcount
+    lanes.pass_turns(db, waiting)
+    return freed, soonest
 
 
 def _places(claims: Sequence[Claim]) -> str:

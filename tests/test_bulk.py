@@ -1,0 +1,152 @@
+"""Many jobs at once: the `_all` controls, and holds."""
+
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import pytest
+
+from betimes import App, InvalidJob, StoreBusy, testing
+from betimes.bulk import sweep
+from betimes.store import Once, Want, sweeps
+from betimes.store.records import NewJob
+
+
+@pytest.fixture
+def ran():
+    return []
+
+
+@pytest.fixture
+def build(either, ran):
+    return either.task(name="build", aliases=["erect"])(lambda tag="": ran.append(tag))
+
+
+def test_a_control_on_many_goes_in_bounded_batches_measured_from_one_instant(
+    either, build, monkeypatch
+):
+    due, sizes = either.now() + timedelta(hours=1), []
+    either.enqueue_many(build.using(at=due, key=f"v{n % 2}:{n}").prepare() for n in range(2400))
+    apply = sweeps.Sweep._apply
+
+    def watched(self, edit, progress, found):
+        sizes.append(len(found))
+        return apply(self, edit, progress, found)
+
+    monkeypatch.setattr(sweeps.Sweep, "_apply", watched)
+    assert either.jobs.pause_all(key_prefix="v1:") == 1200
+    assert sizes == [500, 500, 200]
+    assert len({job.remaining for job in either.jobs.list(state="paused")}) == 1
+    assert either.jobs.reschedule_all(task="build", shift=60) == 2400
+    assert either.jobs.resume_all() == 1200
+    assert Counter(job.due_at for job in either.jobs.list()).most_common()[1][1] == 1200
+    assert {job.due_at for job in either.jobs.list(key_prefix="v0:")} == {
+        due + timedelta(minutes=1)
+    }
+
+
+def test_jobs_that_are_added_meanwhile_are_left_alone(either, build, monkeypatch):
+    monkeypatch.setattr(sweeps, "BATCH", 2)
+    later = build.using(delay=60)
+    either.enqueue_many([later.prepare()] * 4)
+    monkeypatch.setattr(sweeps.time, "sleep", lambda _: either.enqueue_many([later.prepare()] * 2))
+    assert either.jobs.cancel_all(task="build") == 4
+
+
+def test_a_named_sweep_that_is_cut_short_or_raced_changes_each_job_once(
+    either, db, build, monkeypatch
+):
+    monkeypatch.setattr(sweeps, "BATCH", 3)
+    jobs = either.enqueue_many([build.using(delay=60).prepare()] * 40)
+    once, shift = (
+        Once("n", b"d", lambda count, _: (200, b"%d" % count)),
+        sweep("reschedule", {}, 0, shift=5),
+    )
+
+    def cut_short(_):
+        raise StoreBusy("the node died")
+
+    with monkeypatch.context() as patch, pytest.raises(StoreBusy):
+        patch.setattr(sweeps.time, "sleep", cut_short)
+        shift.run_once(either.client.store, once)
+    with ThreadPoolExecutor(3) as pool:
+        repeats = pool.map(lambda _: shift.run_once(App(db).client.store, once), range(3))
+        assert [receipt.body for receipt in repeats] == [b"40"] * 3
+    assert {(either.jobs.get(job.id).due_at - job.due_at).total_seconds() for job in jobs} == {5}
+
+
+@pytest.mark.parametrize(
+    ("verb", "options", "message"),
+    [
+        ("cancel", {}, "choose them by"),
+        ("delete", {}, "choose them by"),
+        ("pause", {"lane": None}, "lane has no value"),
+        ("pause", {"key_prefix": ""}, "key_prefix must be text"),
+        ("pause", {"key": "a"}, "not 'key'"),
+        ("pause", {"state": "done"}, "cannot pause jobs that are done"),
+        ("reschedule", {"task": "none"}, "exactly one of"),
+    ],
+)
+def test_a_choice_that_is_probably_a_mistake_is_refused(app, verb, options, message):
+    job = app.task(name="t")(lambda: None).using(delay=9).enqueue()
+    with pytest.raises(InvalidJob, match=message):
+        getattr(app.jobs, f"{verb}_all")(**options)
+    assert app.jobs.get(job.id).state == "scheduled"
+
+
+def test_a_hold_gives_each_timer_back_its_time_and_leaves_a_paused_player_paused(
+    either, build, ran
+):
+    with testing.clock(either) as t:
+        for key in ("v7:farm", "v8:farm"):
+            build.using(delay=100, key=key).enqueue(key)
+        either.jobs.pause_all(key_prefix="v7:")
+        t.advance(40)
+        either.hold()
+        t.advance(1000)
+        either.hold()
+        build.using(delay=30, key="during").enqueue("during")
+        t.advance(500)
+        assert ran == [] and either.holds() == {None: t.now - timedelta(seconds=1500)}
+        assert either.release(shift=True) == 2 and either.holds() == {}
+        assert either.release(shift=True) == 0
+        left = {job.key: (job.state, job.remaining) for job in either.jobs.list()}
+        assert left == {
+            "v7:farm": ("paused", 100),
+            "v8:farm": ("scheduled", 60),
+            "during": ("scheduled", 30),
+        }
+        t.advance(1000)
+    assert ran == ["during", "v8:farm"]
+
+
+def test_a_hold_on_a_task_covers_its_aliases_and_outlasts_the_worlds(either, db, build, ran):
+    other = either.task(name="other")(lambda: ran.append("other"))
+    App(db).task(name="erect")(lambda tag: None).enqueue("old")
+    with testing.clock(either) as t:
+        either.hold("build"), either.hold(), build.enqueue("new"), other.enqueue()
+        either.release()
+        t.advance(5)
+        assert ran == ["other"]
+        either.release("build")
+        t.advance()
+    assert ran == ["other", "old", "new"]
+    with pytest.raises(InvalidJob, match=r"'biuld' is unknown.*build, other"):
+        either.hold("biuld")
+
+
+def test_a_hold_stops_a_claim_that_was_already_on_its_way_and_a_webhooks_task(either):
+    store, queue = either.client.store, "forward:http://a:80"
+    store.add(
+        [[NewJob(queue, task, "http://a", None, "error", 5, 0, 1, 0, 0, "{}") for task in "ab"]]
+    )
+    worker = store.join(10**6, [], lambda: None)
+
+    def claim():
+        return [each.task for each in store.claim(worker, [Want(queue, 9, 0)], store.now())[0]]
+
+    either.hold("a"), either.hold()
+    assert claim() == []
+    either.release()
+    assert claim() == ["b"]
+    store.leave(worker)
