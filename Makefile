@@ -5,10 +5,13 @@ IS_NEW_ENOUGH := import sys; sys.exit(sys.version_info < (3, 11))
 PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$p -c '$(IS_NEW_ENOUGH)' 2>/dev/null && echo $$p && break; done)
 
-.PHONY: run test test-install lint bench
+.PHONY: run demo-game test test-install lint bench
 
 run: $(VENV)/.has-run
 	$(BIN)/betimes serve examples.quickstart:app
+
+demo-game: $(VENV)/.has-game
+	$(BIN)/python -m examples.game
 
 test: $(VENV)/.has-dev
 	@# The tests start hundreds of processes, which must not each compile the package anew.

@@ -115,6 +115,8 @@ def test_a_changed_renamed_or_removed_schedule_takes_effect_on_deploy(db):
     assert release(46, 14, "new", aliases=["tick"], cron="*/15 * * * *") == [45]
     assert release(61, 60, "new") == []
     assert release(200, 11, "new", cron="*/15 * * * *", missed="all") == [210]
+    assert release(211, 14, "new", cron="*/15 * * * *") == []
+    assert release(226, 60, "unrelated") == [] and App(db).jobs.count(state="scheduled") == 0
 
 
 def test_a_hold_stops_ticks_and_its_release_does_not_shift_them(either):

@@ -175,6 +175,11 @@ class App:
         held = holds.read(self.client.store.settings())
         return {task or None: to_datetime(since) for task, since in sorted(held.items())}
 
+    @property
+    def db(self) -> str:
+        """Where the store is: a file's full path, or a URL, which may hold a password."""
+        return self.client.store.address
+
     def now(self) -> datetime:
         """The time by the store's clock, in UTC."""
         return to_datetime(self.client.store.now())

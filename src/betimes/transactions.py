@@ -27,6 +27,8 @@ class JobTransaction:
         self._opener = opener
         self._claims = claims
         self._connection: Connection = None
+        self._turn = ExitStack()
+        self._has_turn = False
         self._transaction = ExitStack()
         self._guard = ExitStack()
 
@@ -34,7 +36,7 @@ class JobTransaction:
         """Call a handler that gives its result as JSON. If this returns, the jobs are done."""
         error = None
         token = active.set(self)
-        with self._transaction:
+        with self._turn, self._transaction:
             try:
                 self._attempt(handler)
             except BaseException as failure:
@@ -61,8 +63,12 @@ class JobTransaction:
             raise RuntimeError("the handler has returned, so its transaction has ended")
         if self.link is None:
             if self._connection is None:
+                self._take_turn()
                 self._enter(self.store.connect())
             link = connections.link_to(self._connection)
+            # A handler that has written has the lock, which the one whose turn it is waits for.
+            if not getattr(link.driver, "in_transaction", False):
+                self._take_turn()
             self._guard.enter_context(self.store.guard(link, self._claims[0].worker))
             link.is_guarded, self.link = True, link
         return self.link
@@ -72,8 +78,10 @@ class JobTransaction:
         with self._guard:
             # An ORM can be used without asking for the connection. Most begin lazily themselves.
             if self._opener is not None:
-                self._enter(manager := self._opener())
-                if connections.is_django_atomic(manager):
+                if is_eager := connections.is_django_atomic(manager := self._opener()):
+                    self._take_turn()
+                self._enter(manager)
+                if is_eager:
                     self.open()
             result = handler()
             link = self.open()
@@ -87,6 +95,11 @@ class JobTransaction:
             ]
             if edit.settle(ends) < len(ends):
                 raise RuntimeError("the job has gone to another worker, so nothing is kept")
+
+    def _take_turn(self) -> None:
+        if not self._has_turn:
+            self._turn.enter_context(self.store.turn())
+            self._has_turn = True
 
     def _enter(self, manager: AbstractContextManager[Any]) -> None:
         value = self._transaction.enter_context(manager)

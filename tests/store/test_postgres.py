@@ -11,6 +11,7 @@ from betimes import App, Clock, KeyHeld, StoreBusy, StoreError
 from betimes.store import changes, controls
 from betimes.store.postgres import database, schema
 from betimes.store.postgres.clock import DatabaseClock
+from tests.store.support import assert_has_lanes_holds_and_schedules
 from tests.support import eventually
 from tests.support.databases import PASSWORD, postgresql_program, query
 
@@ -78,6 +79,8 @@ def test_a_store_of_every_released_format_opens_whole(fixture, url, work):
         for state in ("scheduled", "paused", "running", "done", "failed", "cancelled")
     }
     assert app.client.store.receipt("named").body == b"{}"
+    if fixture.stem >= "0002":
+        assert_has_lanes_holds_and_schedules(app)
     assert app.task(name="build")(lambda house: house).enqueue("mill").id == 7
     work(app)
     assert app.jobs.wait("running", timeout=20).result == "färm"

@@ -30,7 +30,7 @@ def deposit_many(amounts: list[int]) -> None:
     current_connection().execute(earn(sum(amounts)))
 
 
-@app.task(transactional=orm.sessionmaker(engine(app.client.store.address)).begin, workers=2)
+@app.task(transactional=orm.sessionmaker(engine(app.db)).begin, workers=2)
 def deposit_by_orm(amount: int) -> None:
     time.sleep(0.01)
     current_connection().execute(text(earn(amount)))

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import threading
+import time
 from contextlib import closing, contextmanager, suppress
 
 import pytest
@@ -197,6 +198,14 @@ def test_slow_work_before_the_first_call_locks_nothing_and_controls_never_wait(e
     finally:
         steps[1].set(), steps[3].set(), elsewhere.close()
     assert (either.jobs.wait(job.id, timeout=20).attempt, gold(db)) == (1, 2)
+
+
+def test_handlers_on_sqlite_leave_gaps_for_the_applications_own_writers(app):
+    with app.client.store.turn():
+        time.sleep(0.1)
+        ended_at = time.monotonic()
+    with app.client.store.turn():
+        assert time.monotonic() - ended_at >= 0.05
 
 
 def test_a_handler_can_fork_inside_its_transaction(either, db):

@@ -103,8 +103,11 @@ class Store(Protocol):
 
     # For transactional handlers
 
+    def turn(self) -> AbstractContextManager[None]:
+        """Wait until a handler may begin to write. The block must last until it has committed."""
+
     def connect(self) -> AbstractContextManager[Any]:
-        """A driver's connection, in a transaction that commits unless the block raises."""
+        """In a turn: a driver's connection, whose transaction commits unless the block raises."""
 
     def guard(self, link: Link, worker: int) -> AbstractContextManager[None]:
         """Keep a transaction from committing during the block, and raise if it has ended."""

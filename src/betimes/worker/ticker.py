@@ -14,7 +14,7 @@ from betimes.client import Client
 from betimes.clock import MILLISECOND, SECOND
 from betimes.cron import Schedule
 from betimes.options import Options
-from betimes.store import Accepted, Edit, Record, holds
+from betimes.store import Accepted, Edit, Record, holds, queues
 from betimes.store.records import CRON_LANE
 from betimes.task import Definition
 
@@ -55,6 +55,20 @@ class Ticker:
             if task.settings.schedule or any(PREFIX + name in stored for name in task.names):
                 with self._store.edit() as edit:
                     _deploy(edit, task)
+        self.withdraw_unserved()
+
+    def withdraw_unserved(self) -> None:
+        """Take back the ticks that no worker is left to run. Their task may never come back."""
+        served = queues.served_by_workers(self._store)
+        for name, text in self._store.settings().items():
+            task = name.removeprefix(PREFIX)
+            if task == name or queues.TASK + task in served:
+                continue
+            plan = msgspec.json.decode(text, type=Plan)
+            if plan.job is not None and _is_unbegun(self._store.get(plan.job)):
+                with self._store.edit() as edit:
+                    if edit.setting(name) == text and _withdraw(edit, plan):
+                        _save(edit, task, Plan(plan.schedule, plan.after))
 
     def step(self) -> int | None:
         """Add the ticks that are near, and return when another step may have work to do."""

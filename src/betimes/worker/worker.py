@@ -126,6 +126,8 @@ class Worker:
         try:
             if held := self._lease.release():
                 log.warning("%d jobs did not finish in time; they will run again", held)
+            if self._ticker.has_schedules:
+                self._ticker.withdraw_unserved()
         except StoreError as error:
             log.error("could not hand back this worker's jobs; another worker will: %s", error)
 

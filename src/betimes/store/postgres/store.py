@@ -3,7 +3,7 @@
 import itertools
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from betimes.clock import Clock
@@ -100,6 +100,9 @@ class PostgresStore:
     def receipt(self, key: str) -> Receipt | None:
         rows = self.database.read(receipts.by_keys([key]))
         return Receipt(*rows[0]) if rows else None
+
+    def turn(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def connect(self) -> AbstractContextManager[Any]:
         return self.database.lend()

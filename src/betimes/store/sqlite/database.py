@@ -19,6 +19,9 @@ BUSY_TIMEOUT = 5.0
 GLANCE = 0.02
 """How often a writer that is kept waiting calls its `meanwhile`."""
 
+LONGEST_GAP = 0.1
+"""Between handlers' transactions. SQLite's busy handler sleeps no longer than this."""
+
 OLDEST_SQLITE = (3, 33)
 
 Meanwhile = Callable[[], None] | None
@@ -37,6 +40,7 @@ class Database:
         self.path = path
         self._lock = WriteLock(path)
         self._slots = Slots(self._lock, GuestConnection)
+        self._next_turn = 0.0
         self.is_ready = False
 
     @contextmanager
@@ -86,15 +90,31 @@ class Database:
             mutex.release()
 
     @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Let this process's handlers write one at a time, with gaps between them.
+
+        The application's own writers only look for the lock now and then, and would starve.
+        """
+        slots = self._slots
+        if not slots.guest.mutex.acquire(timeout=BUSY_TIMEOUT):
+            raise self._locked()
+        slots.guest_thread = threading.get_ident()
+        began = max(self._next_turn, time.monotonic())
+        try:
+            time.sleep(_until(began))
+            yield
+        finally:
+            now = time.monotonic()
+            self._next_turn = now + min((now - began) / 2, LONGEST_GAP)
+            slots.guest_thread = None
+            slots.guest.mutex.release()
+
+    @contextmanager
     def lend(self) -> Iterator[sqlite3.Connection]:
         """A handler's transaction. A power cut takes it together with its job's completion."""
         with self.write(synced=False, slot=self._slots.guest) as db:
-            self._slots.guest_thread = threading.get_ident()
-            try:
-                yield db
-            finally:
-                self._slots.guest_thread = None
-                db.row_factory, db.text_factory = None, str
+            yield db
+            db.row_factory, db.text_factory = None, str
 
     @contextmanager
     def read(self) -> Iterator[sqlite3.Connection]:

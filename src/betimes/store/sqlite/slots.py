@@ -32,10 +32,10 @@ class Slots:
     def __init__(self, lock: WriteLock, guest: type[sqlite3.Connection]) -> None:
         self.writer = Slot()
         self.guest = Slot(guest)
-        """For transactional handlers. It is used under the writer's mutex."""
+        """For transactional handlers. They take its mutex, and then the writer's."""
         self.guest_thread: int | None = None
         self.readers = [Slot() for _ in range(READERS)]
-        self.all = [self.writer, self.guest, *self.readers]
+        self.all = [self.guest, self.writer, *self.readers]
         self._lock = lock
         weakref.finalize(self, _close_idle, self.all, lock)
         with _forking:

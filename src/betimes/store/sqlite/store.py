@@ -82,6 +82,9 @@ class SqliteStore:
         with self.database.read() as db:
             return receipts.by_keys(db, [key]).get(key)
 
+    def turn(self) -> AbstractContextManager[None]:
+        return self.database.turn()
+
     def connect(self) -> AbstractContextManager[Connection]:
         return self.database.lend()
 

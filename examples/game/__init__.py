@@ -1,0 +1,1 @@
+"""A small village game on FastAPI, SQLAlchemy and Betimes."""
