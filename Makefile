@@ -5,7 +5,7 @@ IS_NEW_ENOUGH := import sys; sys.exit(sys.version_info < (3, 11))
 PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$p -c '$(IS_NEW_ENOUGH)' 2>/dev/null && echo $$p && break; done)
 
-.PHONY: run demo-game test test-install lint bench
+.PHONY: run demo-game test test-cluster test-install lint bench
 
 run: $(VENV)/.has-run
 	$(BIN)/betimes serve examples.quickstart:app
@@ -13,10 +13,12 @@ run: $(VENV)/.has-run
 demo-game: $(VENV)/.has-game
 	$(BIN)/python -m examples.game
 
-test: $(VENV)/.has-dev
+test: CHOSEN := not install and not cluster
+test-cluster: CHOSEN := cluster
+test test-cluster: $(VENV)/.has-dev
 	@# The tests start hundreds of processes, which must not each compile the package anew.
 	$(BIN)/python -m compileall -q src tests
-	$(BIN)/pytest -m "not install" --numprocesses 4 --dist worksteal
+	$(BIN)/pytest -m "$(CHOSEN)" --numprocesses 4 --dist worksteal
 
 test-install: $(VENV)/.has-dev
 	$(BIN)/pytest -m install

@@ -13,6 +13,7 @@ from tests.support.site import ROOT
 
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.S | re.M)
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES.append(ROOT / "examples/game/README.md")
 
 
 @pytest.mark.parametrize(
@@ -44,7 +45,7 @@ def test_the_examples_run(site, page, request):
                 run(sys.executable, "example.py")
             continue
         for line in code.replace("\\\n", "").splitlines():
-            if re.match("betimes (serve|worker)", line):
+            if re.match("betimes (serve|worker)", line) and "--drain" not in line:
                 site.start("sh", "-c", f"exec {line}").ready()
             elif line.endswith("&"):
                 site.start("sh", "-c", line.removesuffix("&"))
@@ -63,5 +64,7 @@ def test_the_docs_show_the_files_that_are_deployed(name):
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)", page.read_text()):
         target = (page.parent / path) if path else page
-        headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
-        assert not anchor or anchor in [each.lower().replace(" ", "-") for each in headings]
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [each.lower().replace(",", "").replace(" ", "-") for each in headings]

@@ -1,5 +1,6 @@
 """Each way of getting Betimes gives a server that runs a job. These download dependencies."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -55,8 +56,9 @@ def test_an_installed_package_serves_outside_the_checkout(site, clone, source):
 
 
 def test_make_run_on_a_fresh_clone(site, clone):
-    for name in ("PYTHONPATH", "MAKEFLAGS", "VENV"):
+    for name in ("PYTHONPATH", "MAKEFLAGS", "VENV", "SSL_CERT_FILE"):
         site.env.pop(name, None)
+    site.env |= {name: os.environ[name] for name in os.environ if name == "SSL_CERT_FILE"}
     server = site.start(find("make", "make"), "-C", clone, "run", env={"BETIMES_PORT": "0"})
     assert_builds_a_farm(server.ready(timeout=500))
     assert (clone / "betimes.db").exists()

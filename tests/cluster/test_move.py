@@ -12,6 +12,8 @@ from betimes.store.move import move
 from tests.support import eventually
 from tests.support.site import Site
 
+pytestmark = pytest.mark.cluster
+
 FORMATS = sorted((Path(__file__).parents[1] / "store/formats").glob("*.sqlite"))
 
 

@@ -18,6 +18,8 @@ from tests.support.daemons import free_port
 from tests.support.proxies import nginx, pgbouncer
 from tests.support.site import request
 
+pytestmark = pytest.mark.cluster
+
 TOKEN = {"Authorization": "Bearer open-sesame"}
 
 

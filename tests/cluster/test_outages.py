@@ -11,6 +11,8 @@ from tests.support.databases import PASSWORD
 from tests.support.proxies import Wire
 from tests.support.site import Site
 
+pytestmark = pytest.mark.cluster
+
 # What `pg_ctl stop -m ...` sends.
 MODES = {"fast": signal.SIGINT, "immediate": signal.SIGQUIT}
 

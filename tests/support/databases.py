@@ -15,6 +15,8 @@ from tests.support.daemons import daemon, find, free_port
 USER = "tester"
 PASSWORD = "hush-7Qx"
 
+_LIGHT = ["-F", "--shared-buffers=32MB", "--full-page-writes=off", "--autovacuum=off"]
+
 _numbers = itertools.count(1)
 
 
@@ -75,10 +77,10 @@ def postgresql(*, fsync=False):
     url = f"postgresql://{USER}:{PASSWORD}@127.0.0.1:{port}/{{name}}"
     with daemon(stop=signal.SIGQUIT) as process:
         process.write("password", PASSWORD)
-        options = ["--auth=scram-sha-256", "--encoding=UTF8", "--locale=C", "--no-sync"]
+        options = ["--auth=md5", "--encoding=UTF8", "--locale=C", "--no-sync"]
         process.run(initdb, "-D", "data", "-U", USER, "--pwfile=password", *options)
         command = [initdb.with_name("postgres"), "-D", "data", "-k", process.home]
-        command += ["-h", "127.0.0.1", "-p", str(port), *([] if fsync else ["-F"])]
+        command += ["-h", "127.0.0.1", "-p", str(port), *([] if fsync else _LIGHT)]
 
         def connect():
             return psycopg.connect(url.format(name="postgres"), autocommit=True)

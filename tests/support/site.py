@@ -21,7 +21,9 @@ from tests.support.clocks import SharedClock
 ROOT = Path(__file__).parents[2]
 VILLAGE = "tests.support.village:app"
 
-on_both_stores = pytest.mark.parametrize("site", ["sqlite", "postgresql"], indirect=True)
+on_both_stores = pytest.mark.parametrize(
+    "site", ["sqlite", pytest.param("postgresql", marks=pytest.mark.cluster)], indirect=True
+)
 
 
 class Site:
@@ -35,6 +37,8 @@ class Site:
         self.app = App(self.db, clock=self.shared.clock)
         self.jobs = self.app.jobs
         self.env = os.environ | {"PYTHONPATH": str(ROOT), "TMPDIR": str(folder)}
+        # Reading the machine's certificates is a third of a worker's start.
+        self.env["SSL_CERT_FILE"] = os.devnull
         if url is not None:
             self.env["BETIMES_DB"] = url
         self._services = []
