@@ -43,25 +43,31 @@ def lateness() -> None:
 
 
 def throughput() -> None:
-    """no-op jobs a second, scattered at random over 10,000 lanes and with no lanes"""
+    """no-op jobs a second over 10,000 lanes, dealt in turn and at random, and with no lanes"""
+    chance = random.Random(0)
+    deals: dict[str, Callable[[int], str | None]] = {
+        "no lanes": lambda _: None,
+        "in turn": lambda number: f"village:{number % LANES}",
+        "at random": lambda _: f"village:{chance.randrange(LANES)}",
+    }
     with _stores() as stores:
-        for name, new_url in stores.items():
-            rates: dict[int, list[float]] = {0: [], LANES: []}
+        for store, new_url in stores.items():
+            rates: dict[str, list[float]] = {name: [] for name in deals}
             for _ in range(ROUNDS):
-                for lanes, values in rates.items():
+                for name, lane_of in deals.items():
                     with scratch(url := new_url()) as folder:
-                        values.append(_drain(folder, url, lanes))
-            plain, laned = rates.values()
-            print(f"  {name}: no lanes {spread(plain)}, lanes {spread(laned)}")
-            ratio = statistics.median(laned) / statistics.median(plain)
-            verdict(f"a third of the rate with no lanes ({ratio:.0%})", ratio >= 1 / 3)
+                        rates[name].append(_drain(folder, url, lane_of))
+            plain = rates.pop("no lanes")
+            print(f"  {store}, no lanes: {spread(plain)}")
+            for name, values in rates.items():
+                ratio = statistics.median(values) / statistics.median(plain)
+                verdict(f"a third of that, {name}: {spread(values)}, {ratio:.0%}", ratio >= 1 / 3)
 
 
-def _drain(folder: Path, url: str | None, lanes: int) -> float:
-    count, chance = 200_000 if url is None else 100_000, random.Random(0)
-    for _ in range(count // 50_000):
-        names = (f"village:{chance.randrange(lanes)}" if lanes else None for _ in range(50_000))
-        app.enqueue_many(noop.using(lane=name).prepare() for name in names)
+def _drain(folder: Path, url: str | None, lane_of: Callable[[int], str | None]) -> float:
+    count = 200_000 if url is None else 100_000
+    for start in range(0, count, 50_000):
+        app.enqueue_many(noop.using(lane=lane_of(start + n)).prepare() for n in range(50_000))
     return drain.measure(folder, count) if url is None else _measure(folder, url, count)
 
 

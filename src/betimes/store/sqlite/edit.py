@@ -76,9 +76,11 @@ class SqliteEdit:
             self._note(self.now)
 
     def _follow(self, records: Sequence[Record]) -> None:
-        claimable = [(r.queue, r.run_at) for r in records if r.stored_state == "scheduled"]
+        if names := [record.lane for record in records if record.lane is not None]:
+            self._note(lanes.pass_turns(self._db, names))
+            records = [record for record in records if record.stored_state != "behind"]
+        claimable = [(each.queue, each.run_at) for each in records if each.state == "scheduled"]
         self._note(heads.lower(self._db, claimable))
-        self._note(lanes.pass_turns(self._db, [record.lane for record in records]))
 
     def _refresh(self, records: Sequence[Record]) -> None:
         for queue in {record.queue for record in records}:
