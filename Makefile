@@ -5,13 +5,17 @@ IS_NEW_ENOUGH := import sys; sys.exit(sys.version_info < (3, 11))
 PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$p -c '$(IS_NEW_ENOUGH)' 2>/dev/null && echo $$p && break; done)
 
-.PHONY: run demo-game test test-cluster test-install lint bench
+.PHONY: run demo-game demo-counter test test-cluster test-install lint bench
 
 run: $(VENV)/.has-run
 	$(BIN)/betimes serve examples.quickstart:app
 
 demo-game: $(VENV)/.has-game
 	$(BIN)/python -m examples.game
+
+demo-counter: $(VENV)/.has-counter
+	$(BIN)/python -m examples.sample_traffic demo-counter.db
+	$(BIN)/betimes counter serve --db demo-counter.db
 
 test: CHOSEN := not install and not cluster
 test-cluster: CHOSEN := cluster

@@ -1,7 +1,8 @@
 """The app: a set of tasks, and the store that holds their jobs."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from types import MappingProxyType
 from typing import Any, ParamSpec, TypeVar, Unpack, overload
@@ -149,6 +150,19 @@ class App:
     ) -> list[Job]:
         """As `enqueue_many`, without blocking the event loop on the commit."""
         return await self.client.aadd(*self._new_jobs(prepared, connection))
+
+    @contextmanager
+    def transaction(self, *, read_only: bool = False) -> Iterator[Connection]:
+        """A `sqlite3` or psycopg connection to the store's database, for tables of your own.
+
+        The block is one transaction, which is on disk when it ends. Pass the connection as
+        `connection=` to add jobs in it. A `read_only` one never waits for a writer.
+        """
+        store = self.client.store
+        with ExitStack() as stack:
+            if not read_only:
+                stack.enter_context(store.turn())
+            yield stack.enter_context(store.connect("read" if read_only else "synced"))
 
     def hold(self, task: str | None = None) -> None:
         """Start no more jobs, or none of one task, until `release`. Jobs can still be added."""

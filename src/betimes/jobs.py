@@ -16,7 +16,7 @@ from betimes.errors import InvalidJob, JobNotFound, shown
 from betimes.job import Job, Ref, State
 from betimes.options import check_integer, check_name
 from betimes.store import Control, Filter, Link, Record, changes, controls
-from betimes.store.records import MAX_ID
+from betimes.store.records import MAX_ID, Search
 from betimes.times import Duration, duration
 
 P = ParamSpec("P")
@@ -82,6 +82,19 @@ class Jobs:
         """How many jobs match."""
         where = check_filter(key=key, key_prefix=key_prefix, lane=lane, task=task, state=state)
         return self._client.store.count(where, self._client.link(connection, writes=False))
+
+    def oldest(
+        self, *, task: str | None = None, lane: str | None = None, connection: Connection = None
+    ) -> Job | None:
+        """The first that was added of the scheduled and running jobs that match, if any."""
+        store, link = self._client.store, self._client.link(connection, writes=False)
+        search = Search(
+            check_filter(task=task, lane=lane), ("scheduled", "running"), MAX_ID, "", 0, 1
+        )
+        while found := store.find(search, link):
+            if record := store.get(found[0][1], link):
+                return record.job(self._client.now())
+        return None
 
     def wait(self, ref: Ref, timeout: Duration | None = None) -> Job:
         """Return the job once it is done, failed or cancelled, or raise TimeoutError."""
@@ -201,6 +214,7 @@ class AsyncJobs:
     get = _awaiting(Jobs.get)
     list = _awaiting(Jobs.list)
     count = _awaiting(Jobs.count)
+    oldest = _awaiting(Jobs.oldest)
     cancel = _awaiting(Jobs.cancel)
     reschedule = _awaiting(Jobs.reschedule)
     pause = _awaiting(Jobs.pause)

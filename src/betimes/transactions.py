@@ -64,7 +64,7 @@ class JobTransaction:
         if self.link is None:
             if self._connection is None:
                 self._take_turn()
-                self._enter(self.store.connect())
+                self._enter(self.store.connect("write"))
             link = connections.link_to(self._connection)
             # A handler that has written has the lock, which the one whose turn it is waits for.
             if not getattr(link.driver, "in_transaction", False):

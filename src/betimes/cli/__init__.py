@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from betimes.cli.check import check
+from betimes.cli.counter import counter
 from betimes.cli.holds import hold, release
 from betimes.cli.jobs import jobs
 from betimes.cli.pagestats import pagestats
@@ -24,7 +25,19 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[serve, worker, jobs, hold, release, check, secret, backup, migrate, pagestats],
+    commands=[
+        serve,
+        worker,
+        jobs,
+        hold,
+        release,
+        check,
+        secret,
+        backup,
+        migrate,
+        pagestats,
+        counter,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="betimes")

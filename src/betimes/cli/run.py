@@ -14,7 +14,7 @@ from betimes.store.records import masked
 from betimes.webhooks import addresses
 
 
-def _process_options(command: F) -> F:
+def process_options(command: F) -> F:
     options: list[Callable[[F], F]] = [
         store_options,
         setting("--grace", type=Seconds(), default="30", help="Time for running jobs at a stop."),
@@ -64,8 +64,9 @@ def _check_hosts(ctx: click.Context, option: click.Parameter, values: tuple[str,
     callback=_check_hosts,
     help="Let webhooks reach this private address. Repeatable.",
 )
+@setting("--asgi", metavar="MODULE:NAME", help="Serve this ASGI application, and no job API.")
 @setting("--no-worker", is_flag=True, help="Only accept jobs; `betimes worker` runs them.")
-@_process_options
+@process_options
 def serve(
     port: int,
     bind: str,
@@ -76,14 +77,15 @@ def serve(
     **common: Any,
 ) -> None:
     """Accept jobs over HTTP, and run them on time."""
-    if token is not None and not re.fullmatch("[!-~]+", token):
-        raise StartError("--token must be printable ASCII, with no spaces, and not empty")
+    check_token(token)
+    if common["asgi"] and (token or forward or allow_hosts):
+        raise StartError("--asgi replaces the job API, so drop --token, --forward and --allow-host")
     if forward == "-" and no_worker:
         raise StartError("--forward - prints from this server's worker, so drop --no-worker")
     if forward is not None and forward != "-":
         allow_hosts.append(addresses.host_and_port(addresses.parse_url("--forward", forward)))
     host, port = check_address(bind, port)
-    if token is None and not ip_address(host).is_loopback:
+    if token is None and not common["asgi"] and not ip_address(host).is_loopback:
         raise StartError(f"other machines can reach {bind}, so set --token or BETIMES_TOKEN")
     roles: list[Role] = ["http"] if no_worker else ["http", "worker"]
     settings = Settings(
@@ -95,10 +97,14 @@ def serve(
         allow_hosts=allow_hosts,
         **common,
     )
-    _run(
+    run(
         settings,
-        f"Betimes is serving on http://{f'[{host}]' if ':' in host else host}:{port}",
-        access="token" if token else "this machine only",
+        served_at(host, port),
+        access=f"up to {common['asgi']}"
+        if common["asgi"]
+        else "token"
+        if token
+        else "this machine only",
         forward=forward and masked(forward),
         allowed=", ".join(allow_hosts),
         worker="none: jobs wait for `betimes worker`" if no_worker else None,
@@ -115,13 +121,22 @@ def serve(
     help="Run this task alone, and no webhooks. Repeatable.",
 )
 @setting("--drain", is_flag=True, help="Exit when nothing is due.")
-@_process_options
+@process_options
 def worker(**common: Any) -> None:
     """Run an app's jobs, and webhooks, with no HTTP server."""
-    _run(Settings(roles=["worker"], **common), "Betimes is working")
+    run(Settings(roles=["worker"], **common), "Betimes is working")
 
 
-def _run(settings: Settings, headline: str, **facts: str | None) -> None:
+def check_token(token: str | None) -> None:
+    if token is not None and not re.fullmatch("[!-~]+", token):
+        raise StartError("--token must be printable ASCII, with no spaces, and not empty")
+
+
+def served_at(host: str, port: int) -> str:
+    return f"Betimes is serving on http://{f'[{host}]' if ':' in host else host}:{port}"
+
+
+def run(settings: Settings, headline: str, **facts: str | None) -> None:
     def announce(report: Report) -> None:
         lines = {
             "store": report.store,

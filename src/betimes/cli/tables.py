@@ -1,4 +1,4 @@
-"""Jobs as tables, for people."""
+"""Tables, for people."""
 
 import sys
 from collections.abc import Sequence
@@ -51,6 +51,17 @@ def print_jobs(jobs: Sequence[Job]) -> None:
         )
     for row in zip(*used.values(), strict=True):
         table.add_row(*row)
+    _print(table)
+
+
+def print_rows(names: Sequence[str], rows: Sequence[Sequence[str | int]]) -> None:
+    table = Table(box=None)
+    for name, sample in zip(names, rows[0] if rows else names, strict=True):
+        table.add_column(
+            name, justify="right" if isinstance(sample, int) else "left", overflow="fold"
+        )
+    for row in rows:
+        table.add_row(*(_text(f"{cell:,}" if isinstance(cell, int) else cell) for cell in row))
     _print(table)
 
 

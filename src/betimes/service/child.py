@@ -20,7 +20,7 @@ from betimes.app import App
 from betimes.errors import StoreError
 from betimes.intake import http_intake
 from betimes.offers import Offer, announce
-from betimes.service.loader import load_app
+from betimes.service.loader import load_app, load_asgi
 from betimes.service.settings import Report, Settings, StartError, start_logging
 from betimes.webhooks.addresses import publish_rules
 
@@ -48,7 +48,7 @@ def main(role: str, lifeline: socket.socket) -> int:
         start_logging(settings.log_level)
         store = app.client.store
         # Both children do this, so that neither can start on an earlier server's list.
-        if "http" in settings.roles:
+        if "http" in settings.roles and settings.asgi is None:
             publish_rules(store, settings.allow_hosts)
         if unknown := [name for name in settings.only if app.task_for(name) is None]:
             raise StartError(
@@ -71,8 +71,11 @@ def main(role: str, lifeline: socket.socket) -> int:
 
 # Each role imports its own libraries, which keeps the other process small and quick to start.
 def _serve_http(app: App, settings: Settings, ready: Callable[[], None]) -> None:
-    from betimes.server import Server
     from betimes.service.listener import listen
+
+    if settings.asgi is not None:
+        return listen(load_asgi(settings.asgi), settings.host, settings.port, ready)
+    from betimes.server import Server
 
     intake = http_intake(app, settings.allow_hosts, settings.forward)
     listen(Server(app, intake, settings.token), settings.host, settings.port, ready)

@@ -4,6 +4,7 @@ import importlib
 import os
 import sys
 import traceback
+from typing import Any
 
 from betimes.app import App
 from betimes.service.settings import StartError
@@ -19,10 +20,7 @@ def load_app(target: str | None, db: str | None) -> App:
     if db is not None:
         # Before the import, which may enqueue; and for the processes that handlers start.
         db = os.environ["BETIMES_DB"] = App(db).client.store.address
-    try:
-        namespace = vars(importlib.import_module(module))
-    except (Exception, SystemExit) as error:
-        raise StartError(f"cannot import {module}: {_cause(module, error)}") from None
+    namespace = _import(module)
     app = namespace.get(name or "app")
     if not isinstance(app, App):
         apps = [f"{module}:{found}" for found, value in namespace.items() if isinstance(value, App)]
@@ -41,6 +39,21 @@ def load_app(target: str | None, db: str | None) -> App:
             )
         app.client.redirect(db)
     return app
+
+
+def load_asgi(target: str) -> Any:
+    module, _, name = target.partition(":")
+    sys.path.insert(0, os.getcwd())
+    if not callable(application := _import(module).get(name)):
+        raise StartError(f"{module} has no ASGI application named {name!r}; write MODULE:NAME")
+    return application
+
+
+def _import(module: str) -> dict[str, Any]:
+    try:
+        return vars(importlib.import_module(module))
+    except (Exception, SystemExit) as error:
+        raise StartError(f"cannot import {module}: {_cause(module, error)}") from None
 
 
 def _cause(module: str, error: BaseException) -> str:

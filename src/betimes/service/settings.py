@@ -26,6 +26,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     allow_hosts: list[str] = []
     only: list[str] = []
     drain: bool = False
+    asgi: str | None = None
 
 
 class Report(msgspec.Struct, frozen=True):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from betimes.clock import Clock
 from betimes.job import Ref
@@ -11,6 +11,8 @@ from betimes.store.links import Link
 from betimes.store.rates import Rate
 from betimes.store.receipts import Receipt
 from betimes.store.records import Claim, Filter, Outcome, Peer, Record, Search, Want
+
+Use = Literal["read", "write", "synced"]
 
 
 class Edit(Protocol):
@@ -106,8 +108,11 @@ class Store(Protocol):
     def turn(self) -> AbstractContextManager[None]:
         """Wait until a handler may begin to write. The block must last until it has committed."""
 
-    def connect(self) -> AbstractContextManager[Any]:
-        """In a turn: a driver's connection, whose transaction commits unless the block raises."""
+    def connect(self, use: Use) -> AbstractContextManager[Any]:
+        """A driver's connection, whose transaction commits unless the block raises.
+
+        To write, take a turn first.
+        """
 
     def guard(self, link: Link, worker: int) -> AbstractContextManager[None]:
         """Keep a transaction from committing during the block, and raise if it has ended."""

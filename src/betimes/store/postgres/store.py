@@ -4,7 +4,7 @@ import itertools
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from typing import Any, LiteralString
 
 from betimes.clock import Clock
 from betimes.errors import Contended
@@ -20,7 +20,7 @@ from betimes.store.postgres.connection import Rows
 from betimes.store.postgres.database import END_STUCK_SESSIONS, TIMEOUT, Database, Transaction
 from betimes.store.postgres.edit import PostgresEdit
 from betimes.store.postgres.sql import Call, Sql, texts
-from betimes.store.protocol import Edit
+from betimes.store.protocol import Edit, Use
 from betimes.store.rates import Rate
 from betimes.store.receipts import Receipt
 from betimes.store.records import WAKE_WITHIN, Claim, Filter, Outcome, Peer, Record, Search, Want
@@ -28,6 +28,12 @@ from betimes.store.records import WAKE_WITHIN, Claim, Filter, Outcome, Peer, Rec
 SEARCH_TIMEOUT = 12.0
 
 _SETTINGS = Sql("SELECT name, value FROM betimes.settings")()
+
+_OPENINGS: dict[Use, LiteralString] = {
+    "read": "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY",
+    "synced": "SELECT set_config('synchronous_commit', 'on', true) "
+    "WHERE current_setting('synchronous_commit') = 'off'",
+}
 
 _claim_numbers = itertools.count(1)
 
@@ -104,8 +110,14 @@ class PostgresStore:
     def turn(self) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def connect(self) -> AbstractContextManager[Any]:
-        return self.database.lend()
+    @contextmanager
+    def connect(self, use: Use) -> Iterator[Any]:
+        if not self.has_connected:
+            self.now()
+        with self.database.lend() as connection:
+            if use != "write":
+                connection.execute(_OPENINGS[use])
+            yield connection
 
     def guard(self, link: Link, worker: int) -> AbstractContextManager[None]:
         return guard(self.database, link, worker)

@@ -6,7 +6,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from betimes.errors import StoreBusy, StoreError
@@ -110,11 +110,20 @@ class Database:
             slots.guest.mutex.release()
 
     @contextmanager
-    def lend(self) -> Iterator[sqlite3.Connection]:
-        """A handler's transaction. A power cut takes it together with its job's completion."""
-        with self.write(synced=False, slot=self._slots.guest) as db:
+    def lend(self, *, synced: bool) -> Iterator[sqlite3.Connection]:
+        """A transaction for users' code. Errors in the block are theirs to hear."""
+        with self.write(synced=synced, slot=self._slots.guest) as db:
             yield db
             db.row_factory, db.text_factory = None, str
+
+    @contextmanager
+    def snapshot(self) -> Iterator[sqlite3.Connection]:
+        """As `lend`, to read. It has its own connection, so slow readers hold up no others."""
+        with self.read():
+            uri = f"{self.path.as_uri()}?mode=ro"
+        with closing(sqlite3.connect(uri, BUSY_TIMEOUT, uri=True, isolation_level=None)) as db:
+            db.execute("BEGIN")
+            yield db
 
     @contextmanager
     def read(self) -> Iterator[sqlite3.Connection]:

@@ -12,7 +12,7 @@ from betimes.clock import Clock
 from betimes.job import Ref
 from betimes.store.admission import Answer, Request
 from betimes.store.links import Executor, Link
-from betimes.store.protocol import Edit
+from betimes.store.protocol import Edit, Use
 from betimes.store.rates import Rate
 from betimes.store.receipts import Receipt
 from betimes.store.records import WAKE_WITHIN, Claim, Filter, Outcome, Peer, Record, Search, Want
@@ -85,8 +85,12 @@ class SqliteStore:
     def turn(self) -> AbstractContextManager[None]:
         return self.database.turn()
 
-    def connect(self) -> AbstractContextManager[Connection]:
-        return self.database.lend()
+    def connect(self, use: Use) -> AbstractContextManager[Connection]:
+        return (
+            self.database.snapshot()
+            if use == "read"
+            else self.database.lend(synced=use == "synced")
+        )
 
     def guard(self, link: Link, worker: int) -> AbstractContextManager[None]:
         return borrowed.guard(self.database, link)

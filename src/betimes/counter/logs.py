@@ -1,0 +1,178 @@
+"""Access logs in the combined and common formats: cutting files into parts, and reading lines."""
+
+import codecs
+import gzip
+import io
+import re
+import sys
+import zlib
+from array import array
+from collections.abc import Iterator
+from contextlib import ExitStack
+from datetime import datetime, timedelta, timezone
+from functools import lru_cache, partial
+from hashlib import blake2b
+from itertools import islice
+from typing import Any, NamedTuple
+
+from betimes.counter import addresses, agents, hits, salts
+from betimes.counter.errors import CounterError
+from betimes.counter.hits import NONE
+from betimes.counter.sites import Site
+
+PART = 5_000
+"""Lines. What has been imported is recorded by parts, so this can never change."""
+
+MAX_LINE = 32_768
+
+_QUOTED = r'"([^"\\]*+(?:\\.[^"\\]*+)*+)"'
+_LINE = re.compile(
+    rf"(\S+) \S+ [^\[]*+\[([^\]]{{17}}):\d\d ([-+]\d{{4}})\] {_QUOTED} (\d{{3}}) (?:\d+|-)"
+    rf"(?: {_QUOTED} {_QUOTED}|\s*$)"
+)
+_MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()  # noqa: SIM905
+_ASSET = re.compile(
+    r"\.(css|js|mjs|map|json|xml|txt|rss|atom|webmanifest|wasm|png|jpe?g|gif|svgz?|ico|webp|avif|bmp"
+    r"|tiff?|woff2?|ttf|otf|eot|mp[34]|m4[av]|webm|og[gv]|wav|mov|avi|flv|swf|pdf|docx?|xlsx?|pptx?"
+    r"|csv|zip|t?gz|bz2|xz|7z|rar|tar|jar|exe|dmg|iso|apk|deb|rpm)$",
+    re.I,
+)
+
+
+class Part(NamedTuple):
+    file: str
+    first: int
+    """The number of its first line."""
+    before: bytes
+    """A digest of all the file's earlier lines."""
+    text: bytes
+    is_open: bool
+    """Whether its last line has no end, and so may still be being written."""
+
+
+class Parsed(NamedTuple):
+    file: str
+    first: int
+    name: str
+    """The same for this part of this log, however the file has grown or been renamed."""
+    trail: str
+    """For each line, a check of all in the part up to it."""
+    verdicts: list[str]
+    hits: list[tuple[Any, ...] | None]
+    """For each line. In place of its visitor a view has the identity, which needs its salt yet."""
+
+
+def parts(file: str) -> Iterator[Part]:
+    number, digest = 1, blake2b(digest_size=16)
+    try:
+        with ExitStack() as stack:
+            raw: Any = sys.stdin.buffer if file == "-" else stack.enter_context(open(file, "rb"))
+            if raw.peek(2).startswith(b"\x1f\x8b"):
+                raw = io.BufferedReader(stack.enter_context(gzip.open(raw)), 1 << 20)
+            lines = _lines(raw)
+            while batch := list(islice(lines, PART)):
+                text = b"".join(batch).replace(b"\r\n", b"\n")
+                text = text.removeprefix(codecs.BOM_UTF8) if number == 1 else text
+                yield Part(file, number, digest.digest(), text, not text.endswith(b"\n"))
+                digest.update(text)
+                number += len(batch)
+    except (OSError, EOFError, zlib.error) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise CounterError(
+            f"cannot read {file}{f' after line {number - 1:,}' * (number > 1)}: {reason}"
+        ) from None
+
+
+def _lines(stream: Any) -> Iterator[bytes]:
+    read = partial(stream.readline, MAX_LINE)
+    for line in iter(read, b""):
+        if len(line) == MAX_LINE:
+            while len(line) == MAX_LINE and not line.endswith(b"\n"):
+                line = read()
+            line = b"(a line that is too long)\n"
+        yield line
+
+
+def parse(site: Site, mmdb: str | None, part: Part) -> Parsed:
+    lines = part.text.decode(errors="replace").removesuffix("\n").split("\n")
+    matches = list(map(_LINE.match, lines))
+    last = matches[-1]
+    # A combined line that is cut off in the right place looks like a whole common one.
+    if part.is_open and last and last[7] is None and any(each and each[7] for each in matches):
+        matches[-1] = None
+    reader = _Reader(site, mmdb)
+    verdicts, found = zip(*map(reader.read, matches), strict=True)
+    # Up to the status, so that a line is the same however much of its end had been written.
+    marks = [line[: m.end(5)] if m else line for line, m in zip(lines, matches, strict=True)]
+    if part.is_open and verdicts[-1] == "rejected":
+        marks.pop()
+    check, trail = 0, array("H")
+    for mark in marks:
+        check = zlib.crc32(mark.encode(), check)
+        trail.append(check & 0xFFFF)
+    name = blake2b(part.before + "".join(marks[:1]).encode(), digest_size=12).hexdigest()
+    return Parsed(part.file, part.first, name, trail.tobytes().hex(), list(verdicts), list(found))
+
+
+class _Reader:
+    def __init__(self, site: Site, mmdb: str | None) -> None:
+        self._site = site
+        self._country_of = addresses.countries(mmdb)
+        self._person = lru_cache(maxsize=None)(self._identify)
+        self._referrer = lru_cache(maxsize=None)(partial(hits.referrer_of, site=site.name))
+        self._page = lru_cache(maxsize=None)(_page)
+
+    def read(self, line: re.Match[str] | None) -> tuple[str, tuple[Any, ...] | None]:
+        if line is None:
+            return "rejected", None
+        site = self._site
+        address, stamp, offset, request, status, referrer, agent = line.groups()
+        if (when := _when(site.timezone, stamp, offset)) is None:
+            return "rejected", None
+        day, hour = when
+        # The common format names no user agent, so there everyone passes for a person.
+        kind = (NONE, NONE) if agent is None else _agent(agent)
+        if kind is None:
+            return "bots", hits.tallied(site.id, day, "bots")
+        method, page, campaign, is_asset = self._page(request)
+        if is_asset:
+            return "assets", None
+        if method != "GET" or not (status[0] == "2" or status == "304"):
+            return "unsuccessful", None
+        referrer = self._referrer(referrer or "")
+        if site.blocks(referrer):
+            return "bots", hits.tallied(site.id, day, "spam")
+        identity, country = self._person(address, agent or "")
+        details = (hour, page, referrer, campaign, country, NONE, *kind, NONE)
+        return "counted", (site.id, day, "view", identity, *details)
+
+    def _identify(self, text: str, agent: str) -> tuple[bytes, str]:
+        address = addresses.plain(text)
+        identity = salts.identity(self._site.name, address or text, agent[: agents.MAX_AGENT])
+        return identity, self._country_of(address) if address else NONE
+
+
+def _agent(agent: str) -> tuple[str, str] | None:
+    return agents.browser_and_os("" if agent == "-" else agent[: agents.MAX_AGENT])
+
+
+def _page(request: str) -> tuple[str, str, str, bool]:
+    method, _, rest = request.partition(" ")
+    url = rest.rpartition(" HTTP/")[0] or rest
+    if "\\" in url:
+        url = url.replace("\\x", "%").replace('\\"', '"')
+    page, campaign = hits.page_of(url)
+    return method, page, campaign, bool(_ASSET.search(page))
+
+
+@lru_cache(maxsize=4_096)
+def _when(zone: str, stamp: str, offset: str) -> tuple[str, str] | None:
+    """From `10/Oct/2030:13:55` and `-0700`, whatever the machine's language."""
+    try:
+        east = timedelta(hours=int(offset[:3]), minutes=int(offset[0] + offset[3:]))
+        month = _MONTHS.index(stamp[3:6]) + 1
+        fields = int(stamp[7:11]), month, int(stamp[:2]), int(stamp[12:14]), int(stamp[15:])
+        moment = datetime(*fields, tzinfo=timezone(east))
+        return hits.day_and_hour(zone, int(moment.timestamp()) // 60)
+    except (ValueError, OverflowError):
+        return None

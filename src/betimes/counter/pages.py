@@ -1,0 +1,204 @@
+"""Everything that is served but the pixel: reports, the catalogue, the badge and the script."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qs
+
+import jinja2
+import msgspec
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.routing import Route
+
+from betimes import StoreError
+from betimes.counter import charts, reports, sites
+from betimes.counter.access import Access
+from betimes.counter.collector import Collector
+from betimes.counter.database import Db
+from betimes.counter.engine import Engine
+from betimes.counter.errors import CounterError
+from betimes.counter.memo import Memo
+from betimes.counter.sites import Site
+
+log = logging.getLogger("betimes")
+
+HERE = Path(__file__).parent
+SHOWN = 10
+MOST_SHOWN = 1_000
+PRESETS = {"Today": 1, "7 days": 7, "30 days": 30, "Year": 365}
+
+_GUARDED = {
+    "content-security-policy": "default-src 'none'; style-src 'self'; img-src 'self' data:; "
+    "form-action 'self'; frame-ancestors 'none'",
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "same-origin",
+    "cache-control": "no-store",
+}
+_SHARED = {"cache-control": "public, max-age=3600", "cross-origin-resource-policy": "cross-origin"}
+
+
+class Pages:
+    def __init__(self, engine: Engine, collector: Collector, token: str) -> None:
+        self._engine = engine
+        self._collector = collector
+        self._access = Access(token)
+        self._badges = Memo(self._draw_badge, 1)
+        self._listings = Memo(self._rank, 1)
+        self._templates = jinja2.Environment(
+            loader=jinja2.FileSystemLoader(HERE / "templates"),
+            autoescape=True,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        self._templates.filters["number"] = "{:,}".format
+
+    def application(self) -> Starlette:
+        routes = [
+            Route("/count.js", _static("count.js", "text/javascript")),
+            Route("/counter.css", _static("counter.css", "text/css")),
+            Route("/badge.svg", self._badge),
+            Route("/healthz", self._health),
+            Route("/", self._catalogue),
+            Route("/catalogue", self._catalogue),
+            Route("/sites", self._sites),
+            Route("/sites", self._sign, methods=["POST"]),
+            Route("/sites/{site}", self._report),
+            Route("/sites/{site}/{by}.{form}", self._export),
+        ]
+        kinds = (HTTPException, CounterError, StoreError)
+        return Starlette(routes=routes, exception_handlers=dict.fromkeys(kinds, self._problem))
+
+    def _health(self, request: Request) -> Response:
+        return JSONResponse({"status": "ok", "oldest_unfolded": self._engine.backlog_age()})
+
+    async def _badge(self, request: Request) -> Response:
+        site = await self._collector.sites.get(request.query_params.get("site", "")[:300])
+        if site is None or not site.badge:
+            raise HTTPException(404, "This site has no badge.")
+        headers = _GUARDED | {"cross-origin-resource-policy": "cross-origin"}
+        return Response(await self._badges.get(site), 200, headers, "image/svg+xml")
+
+    def _draw_badge(self, site: Site) -> str:
+        with self._engine.database.read() as db:
+            views = reports.totals(db, site, reports.ALL_TIME)["views"]
+        return self._templates.get_template("badge.svg").render(views=views)
+
+    async def _catalogue(self, request: Request) -> Response:
+        ranking = await self._listings.get(True)
+        category = request.query_params.get("category")
+        return self._page(
+            "catalogue.html",
+            ranking=[each for each in ranking if category in (None, each[0].category)],
+            categories=sorted({site.category for site, _ in ranking} - {""}),
+            category=category,
+        )
+
+    def _rank(self, only_listed: bool) -> list[tuple[Site, Counter[str]]]:
+        with self._engine.database.read() as db:
+            chosen = [site for site in sites.every(db) if site.listed or not only_listed]
+            ranking = [(site, reports.totals(db, site, reports.period(site))) for site in chosen]
+        return sorted(ranking, key=lambda each: -each[1]["visitors"])
+
+    def _sites(self, request: Request) -> Response:
+        if not self._access.admits(request):
+            raise HTTPException(401)
+        return self._page("sites.html", ranking=self._rank(False), **self._owners_facts(request))
+
+    async def _sign(self, request: Request) -> Response:
+        body = b""
+        async for part in request.stream():
+            if len(body := body + part) > 4_096:
+                raise HTTPException(413, "That is too long for a token.")
+        form = {name: values[0] for name, values in parse_qs(body.decode("latin-1")).items()}
+        site = sites.host_of(form.get("site", ""))
+        response = RedirectResponse(f"/sites/{site}" if site else "/sites", 303)
+        if "out" in form:
+            self._access.sign_out(response)
+        elif self._access.is_token(form.get("token", "")):
+            self._access.sign_in(request, response)
+        else:
+            return self._page("sign_in.html", 401, site=site, is_wrong=True)
+        return response
+
+    def _report(self, request: Request) -> Response:
+        by = request.query_params.get("by")
+        with self._engine.database.read() as db:
+            site, period = self._asked(db, request, by or "day")
+            found = {each: reports.report(db, site, each, period) for each in reports.BY}
+            totals = reports.totals(db, site, period)
+        is_one_day = period.days == 1 and found["hour"]
+        today = site.today()
+        return self._page(
+            "report.html",
+            site=site,
+            period=period,
+            totals=totals,
+            chart=charts.by_hour(site, period, found["hour"])
+            if is_one_day
+            else charts.by_day(period, found["day"]),
+            tables={by: found[by]} if by else {each: found[each] for each in reports.BY[2:]},
+            shown=MOST_SHOWN if by else SHOWN,
+            by=by,
+            presets={n: (today - timedelta(days - 1), today) for n, days in PRESETS.items()},
+            backlog_age=self._engine.backlog_age(),
+            **self._owners_facts(request),
+        )
+
+    def _export(self, request: Request) -> Response:
+        by, form = request.path_params["by"], request.path_params["form"]
+        if form not in ("csv", "json"):
+            raise HTTPException(404, "A report comes as .csv or .json.")
+        with self._engine.database.read() as db:
+            site, period = self._asked(db, request, by)
+            rows = reports.report(db, site, by, period)
+        if form == "json":
+            return Response(msgspec.json.encode(rows), 200, _GUARDED, "application/json")
+        name = f"{site.name}-{by}-{period.first}-{period.last}.csv"
+        headers = _GUARDED | {"content-disposition": f'attachment; filename="{name}"'}
+        return Response(reports.as_csv(by, rows).encode("utf-8-sig"), 200, headers, "text/csv")
+
+    def _asked(self, db: Db, request: Request, by: str) -> tuple[Site, reports.Period]:
+        site = sites.find(db, request.path_params["site"])
+        # To a stranger, a private site and none at all look the same.
+        if not (site and site.public) and not self._access.admits(request):
+            raise HTTPException(401)
+        if site is None:
+            raise HTTPException(404, "There is no such site.")
+        if by not in reports.BY:
+            raise HTTPException(404, f"The reports are by {', '.join(reports.BY)}.")
+        query = request.query_params
+        return site, reports.period(site, query.get("from"), query.get("to"))
+
+    def _owners_facts(self, request: Request) -> dict[str, Any]:
+        is_owner = self._access.admits(request)
+        return {"is_owner": is_owner, "proxies": self._collector.proxies.undeclared * is_owner}
+
+    def _problem(self, request: Request, error: Exception) -> Response:
+        if isinstance(error, StoreError):
+            log.error("%s", error)
+            return self._page("problem.html", 503, reason="The store is unavailable.")
+        if not isinstance(error, HTTPException):
+            return self._page("problem.html", 400, reason=str(error))
+        if error.status_code == 401:
+            return self._page("sign_in.html", 401, site=request.path_params.get("site"))
+        return self._page("problem.html", error.status_code, reason=error.detail)
+
+    def _page(self, template: str, status: int = 200, **facts: Any) -> Response:
+        text = self._templates.get_template(template).render(facts)
+        challenge = {"www-authenticate": "Bearer"} if status == 401 else {}
+        return Response(text, status, _GUARDED | challenge, "text/html")
+
+
+def _static(name: str, kind: str) -> Callable[[Request], Any]:
+    response = Response((HERE / "static" / name).read_bytes(), 200, _SHARED, kind)
+
+    async def serve(request: Request) -> Response:
+        return response
+
+    return serve

@@ -1,0 +1,58 @@
+"""The counter's ASGI application: the pixel, in front of the router for everything else."""
+
+import logging
+from collections.abc import Sequence
+
+from starlette.responses import PlainTextResponse
+from starlette.types import Receive, Scope, Send
+
+from betimes import StoreError
+from betimes.counter import agents
+from betimes.counter.collector import Collector, Refused
+from betimes.counter.engine import Engine
+from betimes.counter.pages import Pages
+
+log = logging.getLogger("betimes")
+
+# One transparent pixel.
+GIF = bytes.fromhex(
+    "47494638396101000100800000000000ffffff21f90401000000002c00000000010001000002024401003b"
+)
+NEVER_CACHED = {"cache-control": "no-store, private, max-age=0", "expires": "0"}
+
+_HEADERS = {
+    "content-type": "image/gif",
+    "content-length": str(len(GIF)),
+    "cross-origin-resource-policy": "cross-origin",
+    **NEVER_CACHED,
+}
+_START = {
+    "type": "http.response.start",
+    "status": 200,
+    "headers": [(name.encode(), value.encode()) for name, value in _HEADERS.items()],
+}
+_BODY = {"type": "http.response.body", "body": GIF}
+
+
+class Web:
+    def __init__(
+        self, engine: Engine, token: str, trusted: Sequence[str] = (), mmdb: str | None = None
+    ) -> None:
+        agents.parser()
+        self._collector = Collector(engine, trusted, mmdb)
+        self._pages = Pages(engine, self._collector, token).application()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"] != "/hit.gif" or scope["method"] not in ("GET", "HEAD"):
+            return await self._pages(scope, receive, send)
+        try:
+            await self._collector.collect(scope)
+        except Refused as refusal:
+            answer = PlainTextResponse(str(refusal), refusal.status, NEVER_CACHED)
+        except Exception as error:
+            log.error("a hit was not stored: %s", error, exc_info=not isinstance(error, StoreError))
+            answer = PlainTextResponse("the hit could not be stored", 503, NEVER_CACHED)
+        else:
+            await send(_START)
+            return await send(_BODY)
+        await answer(scope, receive, send)
