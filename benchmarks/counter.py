@@ -23,12 +23,13 @@ from betimes.counter.database import Database
 from betimes.counter.engine import Engine
 from betimes.counter.fold import fold
 from betimes.counter.hits import NONE, day_and_hour
-from tests.support.daemons import daemon, find, free_port, is_listening
-from tests.support.proxies import NGINX
+from tests.support.daemons import find, free_port, is_listening
+from tests.support.proxies import nginx_with
 from tests.support.site import request
 
 SITE = "example.com"
 SECONDS = 10
+EMPTY_GIF = "server { listen 80; access_log hits; location / { empty_gif; } }"
 AGENTS = [
     f"Mozilla/5.0 ({system}) AppleWebKit/537.36 (KHTML, like Gecko) "
     f"Chrome/{version}.0.0.0 Safari/537.36"
@@ -69,7 +70,7 @@ def hits() -> None:
     for _ in range(ROUNDS):
         for connection in ("keep-alive", "close"):
             with scratch() as folder:
-                with _nginx() as port:
+                with nginx_with(EMPTY_GIF, "listen 80;", "worker_processes auto;") as port:
                     rate, _ = _load(folder, port, connection)
                     rates.setdefault((connection, "nginx"), []).append(rate)
                 with _counter(folder) as (engine, port, _):
@@ -199,26 +200,6 @@ def _counter(folder: Path) -> Iterator[tuple[Engine, int, int]]:
     with _database(folder / "betimes.db") as (database, _), process(folder, *command) as child:
         until(lambda: is_listening(port))
         yield Engine(database.app), port, child.pid
-
-
-@contextmanager
-def _nginx() -> Iterator[int]:
-    port = free_port()
-    with daemon() as nginx:
-        nginx.write("nginx.conf", "worker_processes auto;" + NGINX)
-        site = f"server {{ listen 127.0.0.1:{port}; access_log hits; location / {{ empty_gif; }} }}"
-        nginx.write("betimes.conf", site)
-        command = [
-            find("nginx", "nginx-light"),
-            "-p",
-            nginx.home,
-            "-c",
-            "nginx.conf",
-            "-e",
-            "stderr",
-        ]
-        nginx.start(command, lambda: is_listening(port))
-        yield port
 
 
 def _load(folder: Path, port: int, connection: str) -> tuple[float, int]:

@@ -28,7 +28,7 @@ def test_the_examples_run(site, page, request):
     if "\ncurl " in text:
         find("curl", "curl")
     api, receiver = str(free_port()), str(free_port())
-    text = re.sub(r"\b8000\b", receiver, re.sub(r"\b3000\b", api, text))
+    text = re.sub(r"\b8000\b", receiver, re.sub(r"\b3[01]00\b", api, text))
     site.env |= {"PATH": f"{Path(sys.executable).parent}:{site.env['PATH']}", "BETIMES_PORT": api}
 
     def run(*command):
@@ -45,7 +45,7 @@ def test_the_examples_run(site, page, request):
                 run(sys.executable, "example.py")
             continue
         for line in code.replace("\\\n", "").splitlines():
-            if re.match("betimes (serve|worker)", line) and "--drain" not in line:
+            if re.match("betimes (counter )?(serve|worker)", line) and "--drain" not in line:
                 site.start("sh", "-c", f"exec {line}").ready()
             elif line.endswith("&"):
                 site.start("sh", "-c", line.removesuffix("&"))

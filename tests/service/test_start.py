@@ -108,3 +108,15 @@ def test_an_app_that_enqueues_and_sets_up_logging_as_it_is_imported(site):
     assert not site.db.exists()
     (site.folder / "game.py").write_text(SEEDING % "'own.db'")
     assert "--db comes too late" in one_message(site.run("worker", "game", "--db", "live.db"))
+
+
+def test_an_asgi_application_takes_the_job_apis_place(site):
+    (site.folder / "page.py").write_text(
+        "from starlette.responses import Response\nweb = Response('mine')"
+    )
+    server = site.serve("--asgi", "page:web")
+    assert server.get("/v1/jobs").body == b"mine"
+    assert site.jobs.wait(site.add("mark").id, timeout=20).state == "done"
+    assert (
+        "no ASGI application named 'wbe'" in site.run("serve", "-p0", "--asgi", "page:wbe").stderr
+    )

@@ -37,16 +37,22 @@ server_round_robin = 1
 """
 
 
-@contextmanager
 def nginx(ports):
     """Run `deploy/nginx.conf`, changed only in its addresses, and give its port."""
-    program, port, nodes = find("nginx", "nginx-light"), free_port(), iter(ports)
-    text = (ROOT / "deploy/nginx.conf").read_text()
+    text, nodes = (ROOT / "deploy/nginx.conf").read_text(), iter(ports)
     text, count = re.subn(r"10\.0\.0\.\d+:3000", lambda _: f"127.0.0.1:{next(nodes)}", text)
-    assert count == len(ports) and "listen 8080;" in text
+    assert count == len(ports)
+    return nginx_with(text, "listen 8080;")
+
+
+@contextmanager
+def nginx_with(text, listen, main=""):
+    """Run a configuration with its `listen` line moved to a free port, and give that."""
+    program, port = find("nginx", "nginx-light"), free_port()
+    assert listen in text
     with daemon() as process:
-        process.write("betimes.conf", text.replace("listen 8080;", f"listen 127.0.0.1:{port};"))
-        process.write("nginx.conf", NGINX)
+        process.write("betimes.conf", text.replace(listen, f"listen 127.0.0.1:{port};"))
+        process.write("nginx.conf", main + NGINX)
         command = [program, "-p", process.home, "-c", "nginx.conf", "-e", "stderr"]
         process.start(command, lambda: is_listening(port))
         yield port

@@ -265,6 +265,29 @@ def test_a_worker_hears_of_a_callers_commit_without_polling(either, db, note, wo
     assert either.jobs.wait(job.id, timeout=20).state == "done"
 
 
+def test_the_apps_own_transaction_takes_tables_and_jobs_together(either, db, note):
+    with either.transaction() as connection:
+        connection.execute("CREATE TABLE orders (id integer)")
+    for commits in (False, True):
+        with suppress(Undo), either.transaction() as connection:
+            connection.execute("INSERT INTO orders VALUES (1)")
+            job = note.using(connection=connection).enqueue()
+            with either.transaction(read_only=True) as reader:
+                assert reader.execute("SELECT id FROM orders").fetchall() == []
+            if not commits:
+                raise Undo
+    note.enqueue()
+    assert (sql(db, "SELECT id FROM orders"), either.jobs.oldest(task="note").id) == (
+        [(1,)],
+        job.id,
+    )
+    with (
+        pytest.raises(Exception, match=r"read-?only"),
+        either.transaction(read_only=True) as reader,
+    ):
+        reader.execute("DELETE FROM orders")
+
+
 class TestOnPostgresql:
     @pytest.fixture
     def db(self, url):

@@ -1,5 +1,6 @@
 """`betimes counter`."""
 
+import gc
 import math
 import os
 import sys
@@ -84,6 +85,7 @@ def serve(
     host, port = check_address(bind, port)
     database = Database(app := App(common["db"]))
     database.prepare()
+    Engine(app).tidy_soon()
     hint = "as given"
     if token is None:
         token, is_new = access.stored_token(database)
@@ -137,7 +139,7 @@ def report(
     from betimes.cli import tables
 
     width = 4 if by == "goal" else 3
-    cells = [(r.value, r.views, r.visitors, f"{r.conversion or 0:.1%}")[:width] for r in rows]
+    cells = [(r.value, r.views, r.visitors, f"{r.conversion or 0:10.1%}")[:width] for r in rows]
     tables.print_rows((by, "views", "visitors", "conversion")[:width], cells)
     click.echo(
         f"\n{period.first} to {period.last} in {site.timezone}: {totals['views']:,} views, "
@@ -167,6 +169,8 @@ def import_(
     with database.read() as db:
         site = sites.get(db, name)
     progress = _Progress()
+    # An import makes millions of short-lived objects, and next to no cycles.
+    gc.set_threshold(200_000)
     try:
         tally = import_logs(database, site, files, mmdb, progress)
     finally:

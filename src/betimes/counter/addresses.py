@@ -15,7 +15,7 @@ from betimes.counter.hits import NONE, label
 
 log = logging.getLogger("betimes")
 
-FORWARDING = (b"x-forwarded-for", b"x-real-ip", b"forwarded")
+FORWARDING = (b"x-forwarded-for", b"x-real-ip", b"forwarded", b"via")
 
 MOST_SUSPECTS = 100
 CLIENTS_OF_A_PROXY = 10
@@ -39,6 +39,9 @@ def plain(text: str) -> str | None:
     return socket.inet_ntop(socket.AF_INET6, packed)
 
 
+_plain_peer = lru_cache(maxsize=64)(plain)
+
+
 class Proxies:
     def __init__(self, trusted: Sequence[str]) -> None:
         self.undeclared: list[str] = []
@@ -55,7 +58,7 @@ class Proxies:
 
     def client(self, peer: str, headers: Sequence[tuple[bytes, bytes]]) -> str:
         """Each proxy appends the address that it saw, so the last untrusted one is the client."""
-        address = plain(peer) or peer
+        address = _plain_peer(peer) or peer
         said = [(name, value.decode("latin-1")) for name, value in headers if name in FORWARDING]
         if not said:
             return address

@@ -1,77 +1,116 @@
-"""`/hit.gif`: a request becomes a hit, and is answered once that is on disk."""
+"""`/hit.gif`: requests become hits, and are answered once those are on disk.
+
+The requests that arrive during one commit are read together, which halves the cost of reading
+them, and share the next commit and its job.
+"""
 
 import asyncio
+import logging
 import time
 from collections.abc import Sequence
+from functools import lru_cache
 from urllib.parse import unquote_plus
 
 from starlette.types import Scope
 
-from betimes import StoreBusy
+from betimes import StoreError
 from betimes.counter import agents, hits, salts, sites
 from betimes.counter.addresses import Proxies, countries
-from betimes.counter.engine import HITS_PER_JOB, Engine
+from betimes.counter.engine import Engine
 from betimes.counter.hits import Hit
-from betimes.counter.memo import Memo
 from betimes.counter.sites import Site
 
+log = logging.getLogger("betimes")
+
 MAX_QUERY = 8_192
-MOST_WAITING = 20_000
+MOST_AT_ONCE = 2_000
+SITES_FRESH = 1
+
+Refusal = tuple[int, str]
+
+_NO_SITE = (400, "site is missing")
+_UNKNOWN = (404, "this site is not counted here")
+_TOO_LONG = (414, f"the query is over {MAX_QUERY:,} bytes")
+_NOT_STORED = (503, "the hit could not be stored")
 
 _PURPOSES = frozenset((b"sec-purpose", b"purpose", b"x-purpose", b"x-moz"))
-
-
-class Refused(Exception):
-    def __init__(self, status: int, reason: str) -> None:
-        super().__init__(reason)
-        self.status = status
 
 
 class Collector:
     def __init__(self, engine: Engine, trusted: Sequence[str], mmdb: str | None) -> None:
         self.proxies = Proxies(trusted)
-        self.sites = Memo(self._find_site, 1)
         self._engine = engine
         self._country_of = countries(mmdb)
-        self._salts = Memo(self._use_salt, 600)
-        self._waiting: list[tuple[Hit, asyncio.Future[None]]] = []
+        self._sites: dict[str, tuple[Site, float]] = {}
+        self._salts: dict[tuple[int, str], bytes] = {}
+        self._salts_at = 0.0
+        self._waiting: list[tuple[Scope, asyncio.Future[Refusal | None]]] = []
         self._spooling: asyncio.Task[None] | None = None
 
-    async def collect(self, scope: Scope) -> None:
-        query = _parse(scope["query_string"])
-        if not (name := query.get("site")):
-            raise Refused(400, "site is missing")
-        if (site := await self.sites.get(name[:300])) is None:
-            raise Refused(404, "this site is not counted here")
-        # A HEAD is nobody's visit.
-        if scope["method"] == "HEAD":
-            return
-        if len(self._waiting) >= MOST_WAITING:
-            raise StoreBusy("too many hits are waiting for the store")
-        hit = await self._read(site, query, scope)
-        stored = asyncio.get_running_loop().create_future()
-        self._waiting.append((hit, stored))
+    def collect(self, scope: Scope) -> asyncio.Future[Refusal | None]:
+        answer = asyncio.get_running_loop().create_future()
+        self._waiting.append((scope, answer))
         if self._spooling is None:
             self._spooling = asyncio.create_task(self._spool())
-        await stored
+        return answer
 
-    async def _read(self, site: Site, query: dict[str, str], scope: Scope) -> Hit:
+    async def _spool(self) -> None:
+        while group := self._waiting[:MOST_AT_ONCE]:
+            del self._waiting[:MOST_AT_ONCE]
+            try:
+                refusals = await asyncio.to_thread(self._store, [scope for scope, _ in group])
+            except Exception as error:
+                is_bug = not isinstance(error, StoreError)
+                log.error("%d hits were not stored: %s", len(group), error, exc_info=is_bug)
+                refusals = [_NOT_STORED] * len(group)
+            for (_, answer), refusal in zip(group, refusals, strict=True):
+                if not answer.done():
+                    answer.set_result(refusal)
+        self._spooling = None
+
+    def _store(self, scopes: list[Scope]) -> list[Refusal | None]:
+        queries = [_parse(scope["query_string"][:MAX_QUERY]) for scope in scopes]
+        known = self._find_sites({query.get("site", "") for query in queries})
+        minute = int(time.time()) // 60
+        refusals: list[Refusal | None] = []
+        spooled = []
+        for scope, query in zip(scopes, queries, strict=True):
+            refusal = None
+            if len(scope["query_string"]) > MAX_QUERY:
+                refusal = _TOO_LONG
+            elif (site := known.get(name := query.get("site", ""))) is None:
+                refusal = _UNKNOWN if name else _NO_SITE
+            elif scope["method"] == "GET":
+                try:
+                    spooled.append(self._read(site, query, scope, minute))
+                except (ValueError, LookupError):
+                    log.exception("a hit could not be read")
+                    refusal = _NOT_STORED
+            refusals.append(refusal)
+        if spooled:
+            self._engine.spool(spooled)
+        return refusals
+
+    def _read(self, site: Site, query: dict[str, str], scope: Scope, minute: int) -> Hit:
         headers = dict(scope["headers"])
-        day, hour = hits.day_and_hour(site.timezone, int(time.time()) // 60)
+        day, hour = hits.day_and_hour(site.timezone, minute)
         agent = headers.get(b"user-agent", b"")[: agents.MAX_AGENT].decode("latin-1")
         if (browser_and_os := agents.browser_and_os(agent)) is None:
             return hits.tallied(site.id, day, "bots")
         if not _PURPOSES.isdisjoint(headers):
             return hits.tallied(site.id, day, "prefetches")
-        referrer = hits.referrer_of(query.get("ref", ""), site.name)
+        referrer = _referrer(query.get("ref", "")[: hits.MAX_PATH], site.name)
         if site.blocks(referrer):
             return hits.tallied(site.id, day, "spam")
-        # With no script, only the image's own Referer tells which page it is on.
-        url = query.get("path") or headers.get(b"referer", b"")[:MAX_QUERY].decode(errors="replace")
-        page, campaign = hits.page_of(url)
-        goal = hits.label(query.get("goal", "")).strip()
+        if path := query.get("path"):
+            page, campaign = _page(path) if len(path) <= hits.MAX_PATH else _page.__wrapped__(path)
+        else:
+            # With no script, only the image's own Referer tells which page it is on.
+            url = headers.get(b"referer", b"")[:MAX_QUERY].decode(errors="replace")
+            page, campaign = hits.page_of(url)
+        goal = query.get("goal") and hits.label(unquote_plus(query["goal"])).strip()
         address = self.proxies.client(scope["client"][0], scope["headers"])
-        salt = await self._salts.get((site.id, day))
+        salt = self._salts.get((site.id, day)) or self._use_salt(site.id, day)
         return (
             site.id,
             day,
@@ -82,45 +121,55 @@ class Collector:
             referrer,
             campaign,
             self._country_of(address),
-            hits.screen_of(query.get("screen", "")),
+            _screen(query.get("screen", "")[:20]),
             *browser_and_os,
-            hits.language_of(headers.get(b"accept-language", b"")[:20].decode("latin-1")),
+            _language(headers.get(b"accept-language", b"")[:8]),
         )
 
-    async def _spool(self) -> None:
-        """The hits that arrive during one commit share the next, and its job."""
-        while group := self._waiting:
-            self._waiting, failure = [], None
-            try:
-                await asyncio.to_thread(self._store, [hit for hit, _ in group])
-            except Exception as error:
-                failure = error
-            for _, stored in group:
-                if not stored.done():
-                    stored.set_result(None) if failure is None else stored.set_exception(failure)
-        self._spooling = None
+    def _find_sites(self, names: set[str]) -> dict[str, Site]:
+        now = time.monotonic()
+        if now - self._salts_at > salts.FRESH:
+            self._salts, self._sites, self._salts_at = {}, {}, now
+        if stale := [n for n in names if n not in self._sites or self._sites[n][1] < now]:
+            with self._engine.database.read() as db:
+                for name in stale:
+                    self._sites.pop(name, None)
+                    if len(name) < 300 and (site := sites.find(db, unquote_plus(name))):
+                        self._sites[name] = (site, now + SITES_FRESH)
+        found = {name: self._sites[name][0] for name in names if name in self._sites}
+        # One site can be spelt in any number of ways.
+        if len(self._sites) > 100_000:
+            self._sites = {}
+        return found
 
-    def _store(self, group: list[Hit]) -> None:
-        self._engine.app.enqueue_many(
-            self._engine.spool.prepare(list(map(list, group[start : start + HITS_PER_JOB])))
-            for start in range(0, len(group), HITS_PER_JOB)
-        )
-
-    def _find_site(self, name: str) -> Site | None:
-        with self._engine.database.read() as db:
-            return sites.find(db, name)
-
-    def _use_salt(self, key: tuple[int, str]) -> bytes:
+    def _use_salt(self, site: int, day: str) -> bytes:
         with self._engine.database.write() as db:
-            return salts.use(db, *key)
+            salt = salts.use(db, site, day)
+        self._salts[site, day] = salt
+        return salt
 
 
 def _parse(query: bytes) -> dict[str, str]:
-    """The first of each name counts, since an unescaped path may bring its own after it."""
-    if len(query) > MAX_QUERY:
-        raise Refused(414, f"the query is over {MAX_QUERY:,} bytes")
-    pairs = [pair.partition("=") for pair in reversed(query.decode(errors="replace").split("&"))]
-    return {
-        name: unquote_plus(value) if "%" in value or "+" in value else value
-        for name, _, value in pairs
-    }
+    """Still quoted. The first of a name counts, since an unquoted path may bring its own after."""
+    pairs = reversed(query.decode(errors="replace").split("&"))
+    return dict([pair.partition("=")[::2] for pair in pairs])
+
+
+@lru_cache(maxsize=10_000)
+def _page(quoted: str) -> tuple[str, str]:
+    return hits.page_of(unquote_plus(quoted))
+
+
+@lru_cache(maxsize=10_000)
+def _referrer(quoted: str, site: str) -> str:
+    return hits.referrer_of(unquote_plus(quoted), site)
+
+
+@lru_cache(maxsize=1_000)
+def _screen(quoted: str) -> str:
+    return hits.screen_of(unquote_plus(quoted))
+
+
+@lru_cache(maxsize=1_000)
+def _language(accepted: bytes) -> str:
+    return hits.language_of(accepted.decode("latin-1"))

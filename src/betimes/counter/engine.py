@@ -1,7 +1,9 @@
 """The counter's tasks, on an app."""
 
 import logging
-from typing import Any
+import time
+from collections.abc import Sequence
+from contextlib import suppress
 
 import msgspec
 
@@ -15,6 +17,12 @@ log = logging.getLogger("betimes")
 
 FOLD, TIDY = "counter.fold", "counter.tidy"
 HITS_PER_JOB = 250
+BEAT = 0.75
+"""Spooled jobs fall due together, this often. One claim and one fold then serve them all."""
+
+_HITS = msgspec.json.Decoder(list[Hit])
+_RECORDS = msgspec.json.Decoder(list[msgspec.Raw])
+_HIT = msgspec.json.Decoder(Hit)
 
 
 class Engine:
@@ -23,11 +31,11 @@ class Engine:
         self.database = Database(app)
         self._retain = retain
         # However long folding fails, a spooled hit is never given up.
-        self.spool = app.task(
+        self._task = app.task(
             name=FOLD,
             transactional=True,
-            batch=200,
-            within=0.4,
+            batch=400,
+            within=0.02,
             workers=2,
             attempts=10**6,
             backoff=lambda attempt: min(attempt, 60),
@@ -36,26 +44,42 @@ class Engine:
         )(self._fold)
         app.task(name=TIDY, cron="*/10 * * * *", attempts=1, retain=0, http=False)(self.tidy)
 
+    def spool(self, hits: Sequence[Hit]) -> None:
+        """When this returns, the hits are on disk."""
+        # A delay and not a time, since this machine's clock may not be the store's. The margin
+        # keeps a later job from being due before an earlier, which would wake the workers.
+        left = BEAT - time.time() % BEAT
+        task = self._task.using(delay=left + (BEAT - left) / 100)
+        self.app.enqueue_many(
+            task.prepare(msgspec.Raw(msgspec.json.encode(hits[start : start + HITS_PER_JOB])))
+            for start in range(0, len(hits), HITS_PER_JOB)
+        )
+
     def backlog_age(self) -> float:
         """Seconds since the oldest hit that is not yet in the reports."""
         job = self.app.jobs.oldest(task=FOLD)
         return 0 if job is None else max((self.app.now() - job.created_at).total_seconds(), 0)
 
+    def tidy_soon(self) -> None:
+        self.app.tasks[TIDY].using(key=TIDY, if_exists="keep", lane=f"cron:{TIDY}").enqueue()
+
     def tidy(self) -> None:
         tidying.tidy(self.database, self._retain, is_spool_behind=self.backlog_age() > 3_600)
 
-    def _fold(self, jobs: list[list[Any]]) -> None:
-        hits = [hit for records in jobs for hit in _sound(records)]
+    def _fold(self, jobs: list[msgspec.Raw]) -> None:
+        hits = [hit for job in jobs for hit in _sound(job)]
         self.database.prepare()
         fold(Db(current_connection()), hits)
 
 
-def _sound(records: list[Any]) -> list[Hit]:
-    """A damaged record must not take its job's other hits with it."""
-    try:
-        return msgspec.convert(records, list[Hit])
-    except msgspec.ValidationError as error:
-        if len(records) == 1:
+def _sound(job: msgspec.Raw) -> list[Hit]:
+    """A damaged record must not take other hits with it."""
+    with suppress(msgspec.ValidationError):
+        return _HITS.decode(job)
+    hits = []
+    for record in _RECORDS.decode(job if bytes(job).startswith(b"[") else b"[%s]" % job):
+        try:
+            hits.append(_HIT.decode(record))
+        except msgspec.ValidationError as error:
             log.error("a spooled hit is damaged, and is not counted: %s", error)
-            return []
-        return [hit for record in records for hit in _sound([record])]
+    return hits

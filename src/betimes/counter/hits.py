@@ -20,7 +20,9 @@ DETAILS = ("hour", "page", "referrer", "campaign", "country", "screen", "browser
 Kind = Literal["view", "goal", "bots", "prefetches", "spam"]
 Day = Annotated[str, msgspec.Meta(pattern=r"^\d{4}-\d\d-\d\d$")]
 
-Hit = tuple[int, Day, Kind, int, str, str, str, str, str, str, str, str, str]
+Signed = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+
+Hit = tuple[Signed, Day, Kind, Signed, str, str, str, str, str, str, str, str, str]
 """The site, the day, the kind, the visitor, and `DETAILS`. A goal's name is in place of the page.
 
 Spooled jobs hold these, so a later release must still read this form.

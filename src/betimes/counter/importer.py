@@ -1,10 +1,11 @@
 """Importing logs. A part's hits and the record of its lines commit together."""
 
+import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import chain
-from typing import Any, cast
+from typing import cast
 
 from betimes import Pipeline
 from betimes.counter import addresses, logs, salts, sites
@@ -18,6 +19,11 @@ from betimes.counter.sites import Site
 VERDICTS = ("counted", "bots", "assets", "unsuccessful", "rejected", "already_imported")
 
 
+_TRAILS = "SELECT trail FROM {counter}imports WHERE site = ? AND part = ?"
+_FORGET = "DELETE FROM {counter}imports WHERE site = ? AND part = ? AND trail = ?"
+_NOTE = "INSERT INTO {counter}imports VALUES (?, ?, ?)"
+
+
 def import_logs(
     database: Database,
     site: Site,
@@ -29,7 +35,7 @@ def import_logs(
     addresses.countries(mmdb)
     failures: list[CounterError] = []
 
-    def source() -> Any:
+    def source() -> Iterator[logs.Part]:
         # What was read before a damaged file is still stored.
         try:
             yield from chain.from_iterable(map(logs.parts, files))
@@ -41,9 +47,14 @@ def import_logs(
         parse, name="parse", mode="process", workers="auto", buffer=4
     )
     tally: Counter[str] = Counter()
-    for parsed in stages.stream(source(), ordered=True):
+
+    @lru_cache(maxsize=1_000)
+    def salt_of(day: str, period: int) -> bytes:
         with database.write() as db:
-            _store(db, site, parsed)
+            return salts.use(db, site.id, day)
+
+    for parsed in stages.stream(source(), ordered=True):
+        _store(database, site, parsed, salt_of)
         tally.update(parsed.verdicts)
         on_part(parsed, tally)
     if failures:
@@ -51,37 +62,41 @@ def import_logs(
     return {"lines": tally.total()} | {verdict: tally[verdict] for verdict in VERDICTS}
 
 
-def _store(db: Db, site: Site, parsed: Parsed) -> None:
-    if not sites.lock(db, [site.id]):
-        raise CounterError(f"{site.name} was removed during the import")
-    done = _record(db, site, parsed)
-    parsed.verdicts[:done] = ["already_imported"] * done
-    salt_of = lru_cache(maxsize=None)(partial(salts.use, db, site.id))
-    visitor = lru_cache(maxsize=None)(lambda day, identity: salts.visitor(salt_of(day), identity))
-    hits = [
-        (*hit[:3], visitor(hit[1], hit[3]), *hit[4:]) if hit[2] == "view" else hit
-        for hit in parsed.hits[done:]
-        if hit is not None
-    ]
-    fold(db, cast("list[Hit]", hits))
-
-
-def _record(db: Db, site: Site, parsed: Parsed) -> int:
-    """Note a part's lines as imported, and return how many of them were so already."""
+def _store(
+    database: Database, site: Site, parsed: Parsed, salt_of: Callable[[str, int], bytes]
+) -> None:
     if set(parsed.verdicts) == {"rejected"}:
-        return 0
-    key = (site.id, parsed.name)
-    rows = db.rows("SELECT trail FROM {counter}imports WHERE site = ? AND part = ?", *key)
-    shared = max((_shared(trail, parsed.trail) for (trail,) in rows), key=len, default="")
-    if shared != parsed.trail:
-        sql = "DELETE FROM {counter}imports WHERE site = ? AND part = ? AND trail = ?"
-        db.change(sql, *key, shared)
-        db.change("INSERT INTO {counter}imports VALUES (?, ?, ?)", *key, parsed.trail)
-    return len(shared) // 4
+        return
+    with database.read() as db:
+        known = _imported(db, site, parsed)
+    # Before the transaction, which holds up the collector.
+    hits, period = parsed.hits, int(time.monotonic() // salts.FRESH)
+    for place in range(len(known) // 4, len(hits)):
+        if (hit := hits[place]) is not None and hit[2] == "view":
+            hits[place] = (*hit[:3], salts.visitor(salt_of(hit[1], period), hit[3]), *hit[4:])
+    if known != parsed.trail:
+        with database.write() as db:
+            if not sites.lock(db, [site.id]):
+                raise CounterError(f"{site.name} was removed during the import")
+            # Another import may have come further meanwhile.
+            if (known := _imported(db, site, parsed)) != parsed.trail:
+                db.change(_FORGET, site.id, parsed.name, known)
+                db.change(_NOTE, site.id, parsed.name, parsed.trail)
+                fold(db, cast("Iterable[Hit]", filter(None, hits[len(known) // 4 :])))
+    done = len(known) // 4
+    parsed.verdicts[:done] = ["already_imported"] * done
+
+
+def _imported(db: Db, site: Site, parsed: Parsed) -> str:
+    """The start of a part's trail whose lines have been imported."""
+    rows = db.rows(_TRAILS, site.id, parsed.name)
+    return max((_shared(trail, parsed.trail) for (trail,) in rows), key=len, default="")
 
 
 def _shared(one: str, other: str) -> str:
     """The start that two trails have in common."""
+    if one == other:
+        return one
     pairs = enumerate(zip(one, other, strict=False))
     end = next((place for place, (a, b) in pairs if a != b), min(len(one), len(other)))
     return one[: end - end % 4]

@@ -1,6 +1,5 @@
 """Access logs in the combined and common formats: cutting files into parts, and reading lines."""
 
-import codecs
 import gzip
 import io
 import re
@@ -13,7 +12,7 @@ from datetime import datetime, timedelta, timezone
 from functools import lru_cache, partial
 from hashlib import blake2b
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 from betimes.counter import addresses, agents, hits, salts
 from betimes.counter.errors import CounterError
@@ -28,7 +27,7 @@ MAX_LINE = 32_768
 _QUOTED = r'"([^"\\]*+(?:\\.[^"\\]*+)*+)"'
 _LINE = re.compile(
     rf"(\S+) \S+ [^\[]*+\[([^\]]{{17}}):\d\d ([-+]\d{{4}})\] {_QUOTED} (\d{{3}}) (?:\d+|-)"
-    rf"(?: {_QUOTED} {_QUOTED}|\s*$)"
+    rf"(?: {_QUOTED} {_QUOTED}(?!\S)|\s*$)"
 )
 _MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()  # noqa: SIM905
 _ASSET = re.compile(
@@ -45,7 +44,7 @@ class Part(NamedTuple):
     """The number of its first line."""
     before: bytes
     """A digest of all the file's earlier lines."""
-    text: bytes
+    text: str
     is_open: bool
     """Whether its last line has no end, and so may still be being written."""
 
@@ -68,13 +67,12 @@ def parts(file: str) -> Iterator[Part]:
         with ExitStack() as stack:
             raw: Any = sys.stdin.buffer if file == "-" else stack.enter_context(open(file, "rb"))
             if raw.peek(2).startswith(b"\x1f\x8b"):
-                raw = io.BufferedReader(stack.enter_context(gzip.open(raw)), 1 << 20)
-            lines = _lines(raw)
+                raw = stack.enter_context(gzip.open(raw))
+            lines = _lines(io.TextIOWrapper(raw, "utf-8-sig", "replace"))
             while batch := list(islice(lines, PART)):
-                text = b"".join(batch).replace(b"\r\n", b"\n")
-                text = text.removeprefix(codecs.BOM_UTF8) if number == 1 else text
-                yield Part(file, number, digest.digest(), text, not text.endswith(b"\n"))
-                digest.update(text)
+                text = "".join(batch)
+                yield Part(file, number, digest.digest(), text, not text.endswith("\n"))
+                digest.update(text.encode())
                 number += len(batch)
     except (OSError, EOFError, zlib.error) as error:
         reason = getattr(error, "strerror", None) or error
@@ -83,18 +81,18 @@ def parts(file: str) -> Iterator[Part]:
         ) from None
 
 
-def _lines(stream: Any) -> Iterator[bytes]:
+def _lines(stream: TextIO) -> Iterator[str]:
     read = partial(stream.readline, MAX_LINE)
-    for line in iter(read, b""):
+    for line in iter(read, ""):
         if len(line) == MAX_LINE:
-            while len(line) == MAX_LINE and not line.endswith(b"\n"):
+            while len(line) == MAX_LINE and not line.endswith("\n"):
                 line = read()
-            line = b"(a line that is too long)\n"
+            line = "(a line that is too long)\n"
         yield line
 
 
 def parse(site: Site, mmdb: str | None, part: Part) -> Parsed:
-    lines = part.text.decode(errors="replace").removesuffix("\n").split("\n")
+    lines = part.text.removesuffix("\n").split("\n")
     matches = list(map(_LINE.match, lines))
     last = matches[-1]
     # A combined line that is cut off in the right place looks like a whole common one.

@@ -1,9 +1,11 @@
 """Everything that is served but the pixel: reports, the catalogue, the badge and the script."""
 
 import logging
+import time
 from collections import Counter
 from collections.abc import Callable
 from datetime import timedelta
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs
@@ -19,11 +21,10 @@ from starlette.routing import Route
 from betimes import StoreError
 from betimes.counter import charts, reports, sites
 from betimes.counter.access import Access
-from betimes.counter.collector import Collector
+from betimes.counter.addresses import Proxies
 from betimes.counter.database import Db
 from betimes.counter.engine import Engine
 from betimes.counter.errors import CounterError
-from betimes.counter.memo import Memo
 from betimes.counter.sites import Site
 
 log = logging.getLogger("betimes")
@@ -44,12 +45,13 @@ _SHARED = {"cache-control": "public, max-age=3600", "cross-origin-resource-polic
 
 
 class Pages:
-    def __init__(self, engine: Engine, collector: Collector, token: str) -> None:
+    def __init__(self, engine: Engine, proxies: Proxies, token: str) -> None:
         self._engine = engine
-        self._collector = collector
+        self._proxies = proxies
         self._access = Access(token)
-        self._badges = Memo(self._draw_badge, 1)
-        self._listings = Memo(self._rank, 1)
+        # Anyone may ask for these, and each reads many rows. The argument `second` ages them.
+        self._views = lru_cache(maxsize=1_000)(self._count_views)
+        self._listing = lru_cache(maxsize=1)(lambda second: self._rank(only_listed=True))
         self._templates = jinja2.Environment(
             loader=jinja2.FileSystemLoader(HERE / "templates"),
             autoescape=True,
@@ -77,20 +79,22 @@ class Pages:
     def _health(self, request: Request) -> Response:
         return JSONResponse({"status": "ok", "oldest_unfolded": self._engine.backlog_age()})
 
-    async def _badge(self, request: Request) -> Response:
-        site = await self._collector.sites.get(request.query_params.get("site", "")[:300])
-        if site is None or not site.badge:
+    def _badge(self, request: Request) -> Response:
+        views = self._views(request.query_params.get("site", "")[:300], int(time.time()))
+        if views is None:
             raise HTTPException(404, "This site has no badge.")
+        text = self._templates.get_template("badge.svg").render(views=views)
         headers = _GUARDED | {"cross-origin-resource-policy": "cross-origin"}
-        return Response(await self._badges.get(site), 200, headers, "image/svg+xml")
+        return Response(text, 200, headers, "image/svg+xml")
 
-    def _draw_badge(self, site: Site) -> str:
+    def _count_views(self, name: str, second: int) -> int | None:
         with self._engine.database.read() as db:
-            views = reports.totals(db, site, reports.ALL_TIME)["views"]
-        return self._templates.get_template("badge.svg").render(views=views)
+            if (site := sites.find(db, name)) is None or not site.badge:
+                return None
+            return reports.totals(db, site, reports.ALL_TIME)["views"]
 
-    async def _catalogue(self, request: Request) -> Response:
-        ranking = await self._listings.get(True)
+    def _catalogue(self, request: Request) -> Response:
+        ranking = self._listing(int(time.time()))
         category = request.query_params.get("category")
         return self._page(
             "catalogue.html",
@@ -108,7 +112,9 @@ class Pages:
     def _sites(self, request: Request) -> Response:
         if not self._access.admits(request):
             raise HTTPException(401)
-        return self._page("sites.html", ranking=self._rank(False), **self._owners_facts(request))
+        return self._page(
+            "sites.html", ranking=self._rank(only_listed=False), **self._owners_facts(request)
+        )
 
     async def _sign(self, request: Request) -> Response:
         body = b""
@@ -177,7 +183,7 @@ class Pages:
 
     def _owners_facts(self, request: Request) -> dict[str, Any]:
         is_owner = self._access.admits(request)
-        return {"is_owner": is_owner, "proxies": self._collector.proxies.undeclared * is_owner}
+        return {"is_owner": is_owner, "proxies": self._proxies.undeclared * is_owner}
 
     def _problem(self, request: Request, error: Exception) -> Response:
         if isinstance(error, StoreError):

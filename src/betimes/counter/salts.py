@@ -9,6 +9,9 @@ from betimes.counter.database import Db
 LIFE = 2 * 86_400
 """Seconds from a salt's last use until it is erased."""
 
+FRESH = 600
+"""Whoever keeps a salt in memory takes it again this often, which notes its use."""
+
 _USE = """
 INSERT INTO {counter}salts VALUES (?, ?, ?, ?)
 ON CONFLICT (site, day) DO UPDATE SET used_at = excluded.used_at

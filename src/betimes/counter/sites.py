@@ -34,7 +34,9 @@ class Site(msgspec.Struct, frozen=True, kw_only=True):
         return datetime.now(ZoneInfo(self.timezone)).date()
 
     def blocks(self, referrer: str) -> bool:
-        labels = referrer.split(".") if self.blocked else []
+        if not self.blocked:
+            return False
+        labels = referrer.split(".")
         return any(".".join(labels[start:]) in self.blocked for start in range(len(labels)))
 
 

@@ -1,18 +1,14 @@
 """The counter's ASGI application: the pixel, in front of the router for everything else."""
 
-import logging
 from collections.abc import Sequence
 
 from starlette.responses import PlainTextResponse
 from starlette.types import Receive, Scope, Send
 
-from betimes import StoreError
 from betimes.counter import agents
-from betimes.counter.collector import Collector, Refused
+from betimes.counter.collector import Collector
 from betimes.counter.engine import Engine
 from betimes.counter.pages import Pages
-
-log = logging.getLogger("betimes")
 
 # One transparent pixel.
 GIF = bytes.fromhex(
@@ -40,19 +36,13 @@ class Web:
     ) -> None:
         agents.parser()
         self._collector = Collector(engine, trusted, mmdb)
-        self._pages = Pages(engine, self._collector, token).application()
+        self._pages = Pages(engine, self._collector.proxies, token).application()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["path"] != "/hit.gif" or scope["method"] not in ("GET", "HEAD"):
             return await self._pages(scope, receive, send)
-        try:
-            await self._collector.collect(scope)
-        except Refused as refusal:
-            answer = PlainTextResponse(str(refusal), refusal.status, NEVER_CACHED)
-        except Exception as error:
-            log.error("a hit was not stored: %s", error, exc_info=not isinstance(error, StoreError))
-            answer = PlainTextResponse("the hit could not be stored", 503, NEVER_CACHED)
-        else:
-            await send(_START)
-            return await send(_BODY)
-        await answer(scope, receive, send)
+        if refusal := await self._collector.collect(scope):
+            status, reason = refusal
+            return await PlainTextResponse(reason, status, NEVER_CACHED)(scope, receive, send)
+        await send(_START)
+        await send(_BODY)

@@ -1,16 +1,10 @@
 """Save a store of each kind in today's format beside this file, with one job in each state."""
 
-import re
-import subprocess
-import tempfile
 from pathlib import Path
 
-from betimes import App
 from betimes.store import Named, Once, Outcome, Want
 from betimes.worker.ticker import Ticker
-from tests.support import databases
-
-HERE = Path(__file__).parent
+from tests.support.formats import save
 
 
 def fill(app):
@@ -32,17 +26,7 @@ def fill(app):
     app.task(name="tick", cron="@yearly", tz="Europe/Helsinki")(lambda: None)
     Ticker(app.client, app.tasks.values()).deploy()
     app.hold("tick")
-    return store
+    return store.version()
 
 
-with tempfile.TemporaryDirectory() as folder:
-    store = fill(App(Path(folder, "betimes.db")))
-    if not (path := HERE / f"{store.version():04}.sqlite").exists():
-        store.backup(path)
-
-with databases.postgresql() as server:
-    store = fill(App(server.create_database()))
-    if not (path := HERE / f"{store.version():04}.sql").exists():
-        command = [databases.postgresql_program("pg_dump"), "--no-owner", store.address]
-        dump = subprocess.check_output(command, text=True)
-        path.write_text(re.sub(r"^(--.*|\\(un)?restrict .*|)\n", "", dump, flags=re.M))
+save(Path(__file__).parent, fill)
