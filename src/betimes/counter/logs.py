@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from datetime import datetime, timedelta, timezone
 from functools import lru_cache, partial
 from hashlib import blake2b
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any, NamedTuple, TextIO
 
 from betimes.counter import addresses, agents, hits, salts
@@ -104,10 +104,10 @@ def parse(site: Site, mmdb: str | None, part: Part) -> Parsed:
     marks = [line[: m.end(5)] if m else line for line, m in zip(lines, matches, strict=True)]
     if part.is_open and verdicts[-1] == "rejected":
         marks.pop()
-    check, trail = 0, array("H")
-    for mark in marks:
-        check = zlib.crc32(mark.encode(), check)
-        trail.append(check & 0xFFFF)
+    checks = accumulate(
+        map(str.encode, marks), lambda check, mark: zlib.crc32(mark, check), initial=0
+    )
+    trail = array("H", [check & 0xFFFF for check in checks][1:])
     name = blake2b(part.before + "".join(marks[:1]).encode(), digest_size=12).hexdigest()
     return Parsed(part.file, part.first, name, trail.tobytes().hex(), list(verdicts), list(found))
 
@@ -116,9 +116,7 @@ class _Reader:
     def __init__(self, site: Site, mmdb: str | None) -> None:
         self._site = site
         self._country_of = addresses.countries(mmdb)
-        self._person = lru_cache(maxsize=None)(self._identify)
         self._referrer = lru_cache(maxsize=None)(partial(hits.referrer_of, site=site.name))
-        self._page = lru_cache(maxsize=None)(_page)
 
     def read(self, line: re.Match[str] | None) -> tuple[str, tuple[Any, ...] | None]:
         if line is None:
@@ -132,7 +130,7 @@ class _Reader:
         kind = (NONE, NONE) if agent is None else _agent(agent)
         if kind is None:
             return "bots", hits.tallied(site.id, day, "bots")
-        method, page, campaign, is_asset = self._page(request)
+        method, page, campaign, is_asset = (_short_page if len(request) < 300 else _page)(request)
         if is_asset:
             return "assets", None
         if method != "GET" or not (status[0] == "2" or status == "304"):
@@ -140,7 +138,7 @@ class _Reader:
         referrer = self._referrer(referrer or "")
         if site.blocks(referrer):
             return "bots", hits.tallied(site.id, day, "spam")
-        identity, country = self._person(address, agent or "")
+        identity, country = self._identify(address, agent or "")
         details = (hour, page, referrer, campaign, country, NONE, *kind, NONE)
         return "counted", (site.id, day, "view", identity, *details)
 
@@ -161,6 +159,9 @@ def _page(request: str) -> tuple[str, str, str, bool]:
         url = url.replace("\\x", "%").replace('\\"', '"')
     page, campaign = hits.page_of(url)
     return method, page, campaign, bool(_ASSET.search(page))
+
+
+_short_page = lru_cache(maxsize=20_000)(_page)
 
 
 @lru_cache(maxsize=4_096)
