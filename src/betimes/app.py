@@ -161,7 +161,7 @@ class App:
         store = self.client.store
         with ExitStack() as stack:
             if not read_only:
-                stack.enter_context(store.turn())
+                stack.enter_context(store.turn(leaves_gap=False))
             yield stack.enter_context(store.connect("read" if read_only else "synced"))
 
     def hold(self, task: str | None = None) -> None:

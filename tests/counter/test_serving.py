@@ -13,6 +13,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from playwright.sync_api import expect
 
+from betimes.counter.addresses import Proxies
 from tests.counter.support import FIREFOX, OWNER, Counter, line
 from tests.support import eventually
 from tests.support.browser import chromium
@@ -75,6 +76,15 @@ def test_the_shipped_nginx_counts_each_load_and_an_undeclared_one_is_named(count
     page = server.get("/sites/example.com", headers=OWNER).body.decode()
     for said in (page, server.log):
         assert said.count("--trusted-proxy 127.0.0.1") == (not is_declared)
+
+
+def test_a_public_peer_is_named_only_once_it_has_forwarded_for_many():
+    proxies = Proxies([])
+    for number in range(10):
+        assert proxies.undeclared == []
+        headers = [(b"via", b"1.1 cdn"), (b"x-forwarded-for", b"203.0.113.%d" % number)]
+        assert proxies.client("::ffff:8.8.8.8", headers) == "8.8.8.8"
+    assert proxies.undeclared == ["8.8.8.8"]
 
 
 def test_a_browser_is_counted_with_and_without_javascript_and_sees_its_report(site):

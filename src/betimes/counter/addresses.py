@@ -63,7 +63,7 @@ class Proxies:
         if not said:
             return address
         if not self._is_trusted(address):
-            self._suspect(address, said[0][1])
+            self._suspect(address, " ".join(value[:50] for _, value in said))
             return address
         chain = [value for name, value in said if name == FORWARDING[0]]
         chain = chain or [value for name, value in said if name == FORWARDING[1]]
@@ -80,7 +80,7 @@ class Proxies:
             return
         if len(self._suspects) >= MOST_SUSPECTS:
             del self._suspects[next(iter(self._suspects))]
-        (clients := self._suspects.setdefault(peer, set())).add(client[:100])
+        (clients := self._suspects.setdefault(peer, set())).add(client[:200])
         if len(clients) >= CLIENTS_OF_A_PROXY or not ip_address(peer).is_global:
             self.undeclared.append(peer)
             log.warning(

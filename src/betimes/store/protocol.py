@@ -105,7 +105,7 @@ class Store(Protocol):
 
     # For transactional handlers
 
-    def turn(self) -> AbstractContextManager[None]:
+    def turn(self, *, leaves_gap: bool = True) -> AbstractContextManager[None]:
         """Wait until a handler may begin to write. The block must last until it has committed."""
 
     def connect(self, use: Use) -> AbstractContextManager[Any]:

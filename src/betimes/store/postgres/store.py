@@ -107,7 +107,7 @@ class PostgresStore:
         rows = self.database.read(receipts.by_keys([key]))
         return Receipt(*rows[0]) if rows else None
 
-    def turn(self) -> AbstractContextManager[None]:
+    def turn(self, *, leaves_gap: bool = True) -> AbstractContextManager[None]:
         return nullcontext()
 
     @contextmanager

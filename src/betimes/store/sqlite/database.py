@@ -90,7 +90,7 @@ class Database:
             mutex.release()
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
+    def turn(self, leaves_gap: bool) -> Iterator[None]:
         """Let this process's handlers write one at a time, with gaps between them.
 
         The application's own writers only look for the lock now and then, and would starve.
@@ -105,7 +105,7 @@ class Database:
             yield
         finally:
             now = time.monotonic()
-            self._next_turn = now + min((now - began) / 2, LONGEST_GAP)
+            self._next_turn = now + min((now - began) / 2, LONGEST_GAP) * leaves_gap
             slots.guest_thread = None
             slots.guest.mutex.release()
 

@@ -82,8 +82,8 @@ class SqliteStore:
         with self.database.read() as db:
             return receipts.by_keys(db, [key]).get(key)
 
-    def turn(self) -> AbstractContextManager[None]:
-        return self.database.turn()
+    def turn(self, *, leaves_gap: bool = True) -> AbstractContextManager[None]:
+        return self.database.turn(leaves_gap)
 
     def connect(self, use: Use) -> AbstractContextManager[Connection]:
         return (
