@@ -20,7 +20,15 @@ PEOPLE = "people"
 REPORTS = (TOTAL, "goal", *DETAILS)
 """Their order is part of each stored mark."""
 
-Counts = dict[str, list[int]]
+
+class Cell(msgspec.Struct, array_like=True, gc=False):
+    """Not a list, because the garbage collector would then be most of a large report's time."""
+
+    views: int = 0
+    visitors: int = 0
+
+
+Counts = dict[str, Cell]
 
 decode_counts = msgspec.json.Decoder(Counts).decode
 
@@ -68,7 +76,7 @@ class _Day:
         self._key = (site, day)
         self._stored = dict(db.rows(_LOAD, site, day))
         self._changed: dict[str, Counts] = {}
-        self._cells: dict[str, list[int]] = {}
+        self._cells: dict[str, Cell] = {}
         self._marks: defaultdict[int, set[str]] = defaultdict(set)
 
     def add(self, hits: Sequence[Hit]) -> None:
@@ -98,8 +106,8 @@ class _Day:
         for value, views in Counter(values).items():
             name = value if value in counts or len(counts) < MOST_VALUES else OTHER
             if name not in counts:
-                places[name], counts[name] = first + len(counts), [0, 0]
-            counts[name][0] += views * weight
+                places[name], counts[name] = first + len(counts), Cell()
+            counts[name].views += views * weight
             marks[value] = mark = chr(places[name])
             self._cells[mark] = counts[name]
         return map(marks.__getitem__, values)
@@ -119,5 +127,5 @@ class _Day:
                 changed[visitor] = (before or "") + new
                 firsts.append(new)
         for mark, visitors in Counter("".join(firsts)).items():
-            self._cells[mark][1] += visitors
+            self._cells[mark].visitors += visitors
         self._db.change(_MARK, *self._key, as_json(changed))

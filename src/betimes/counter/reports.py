@@ -3,14 +3,14 @@
 import csv
 import io
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import date, datetime
 
 import msgspec
 
 from betimes.counter.database import Db
 from betimes.counter.errors import CounterError
-from betimes.counter.fold import PEOPLE, TOTAL, Counts, decode_counts
+from betimes.counter.fold import PEOPLE, TOTAL, Cell, Counts, decode_counts
 from betimes.counter.hits import DETAILS
 from betimes.counter.sites import Site
 
@@ -58,13 +58,13 @@ def period(site: Site, first: str | None = None, last: str | None = None) -> Per
 def report(db: Db, site: Site, by: str, period: Period) -> list[Row]:
     """Days and hours in order of time, and the rest by views. Visitors are summed over days."""
     if by == "day":
-        days = _rollups(db, site, TOTAL, period)
-        return [Row(day, *counts[PEOPLE]) for day, counts in days if PEOPLE in counts]
+        days = ((day, counts.get(PEOPLE)) for day, counts in _rollups(db, site, TOTAL, period))
+        return [Row(day, cell.views, cell.visitors) for day, cell in days if cell is not None]
     sums = _sum(db, site, by, period)
-    if by == "referrer":
+    if by == "referrer" and site.blocked:
         for host in [host for host in sums if site.blocks(host)]:
             _add(sums, {BLOCKED: sums.pop(host)})
-    rows = [Row(value, views, visitors) for value, (views, visitors) in sums.items()]
+    rows = [Row(value, cell.views, cell.visitors) for value, cell in sums.items()]
     if by == "hour":
         return sorted(rows, key=lambda row: datetime.fromisoformat(row.value))
     if by == "goal":
@@ -77,8 +77,9 @@ def report(db: Db, site: Site, by: str, period: Period) -> list[Row]:
 def totals(db: Db, site: Site, period: Period) -> Counter[str]:
     """People's "views" and "visitors", and the hits of "bots", "prefetches" and "spam"."""
     sums = _sum(db, site, TOTAL, period)
-    views, visitors = sums.pop(PEOPLE, (0, 0))
-    return Counter(views=views, visitors=visitors, **{kind: n for kind, (n, _) in sums.items()})
+    people = sums.pop(PEOPLE, Cell())
+    apart = {kind: cell.views for kind, cell in sums.items()}
+    return Counter(views=people.views, visitors=people.visitors, **apart)
 
 
 def as_csv(by: str, rows: Sequence[Row]) -> str:
@@ -96,25 +97,23 @@ def _inert(value: str) -> str:
     return ";".join(f"'{c}" if c.lstrip(' "').startswith(tuple("=+-@")) else c for c in cells)
 
 
-def _rollups(db: Db, site: Site, name: str, period: Period) -> list[tuple[str, Counts]]:
+def _rollups(db: Db, site: Site, name: str, period: Period) -> Iterator[tuple[str, Counts]]:
     rows = db.rows(_ROLLUPS, site.id, name, period.first.isoformat(), period.last.isoformat())
-    return [(day, decode_counts(counts)) for day, counts in rows]
+    return ((day, decode_counts(counts)) for day, counts in rows)
 
 
 def _sum(db: Db, site: Site, name: str, period: Period) -> Counts:
     sums: Counts = {}
-    for _, text in db.rows(
-        _ROLLUPS, site.id, name, period.first.isoformat(), period.last.isoformat()
-    ):
-        _add(sums, decode_counts(text))
+    for _, counts in _rollups(db, site, name, period):
+        _add(sums, counts)
     return sums
 
 
 def _add(sums: Counts, counts: Counts) -> None:
     for value, cell in counts.items():
         if (total := sums.setdefault(value, cell)) is not cell:
-            total[0] += cell[0]
-            total[1] += cell[1]
+            total.views += cell.views
+            total.visitors += cell.visitors
 
 
 def _date(name: str, text: str) -> date:
