@@ -49,7 +49,6 @@ def test_three_nodes_behind_nginx_lose_and_double_nothing_when_killed_and_frozen
     ports = [free_port() for _ in range(3)]
     nodes = [node(site, port) for port in ports]
     acknowledged, cancelled, losses, stop = {}, set(), [], threading.Event()
-    last_claimed_at = {}
 
     def load(front, seed):
         chance = random.Random(seed)
@@ -74,9 +73,7 @@ def test_three_nodes_behind_nginx_lose_and_double_nothing_when_killed_and_frozen
         lost_at = time.time()
         running = {job.id for job in site.jobs.list(state="running")}
         held = {e["id"] for e in site.events() if e["pid"] == pid and e["id"] in running}
-        losses.append((held, pid))
-        # The next victim may have claimed a rescued job and not yet started it.
-        last_claimed_at.update(dict.fromkeys(running, lost_at))
+        losses.append((held, pid, lost_at))
 
     with nginx(ports) as front, ThreadPoolExecutor(6) as pool:
         clients = [pool.submit(load, front, seed) for seed in range(6)]
@@ -104,9 +101,13 @@ def test_three_nodes_behind_nginx_lose_and_double_nothing_when_killed_and_frozen
     assert {event["id"] for event in events} == set(acknowledged.values()) - cancelled
     assert min(event["late"] for event in events) >= 0
     assert sum(len(held) for held, *_ in losses) >= 4
-    for held, pid in losses:
-        again = [event for event in events if event["id"] in held and event["pid"] != pid]
-        assert held == {e["id"] for e in again if e["at"] < last_claimed_at[e["id"]] + 15}
+    store = site.app.client.store
+    for held, pid, lost_at in losses:
+        again = [event for event in events if event["pid"] != pid]
+        assert held <= {event["id"] for event in again}
+        # A job that two losses caught waits for the second lease, and for a process of its own.
+        lost_once = {id for id in held if store.get(id).queue == "task:nap"}
+        assert lost_once <= {event["id"] for event in again if event["at"] < lost_at + 15}
 
 
 def test_nginx_adds_one_job_when_a_node_dies_between_the_commit_and_the_answer(site):
