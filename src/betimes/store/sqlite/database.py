@@ -121,7 +121,7 @@ class Database:
         """As `lend`, to read. It has its own connection, so slow readers hold up no others."""
         with self.read():
             uri = f"{self.path.as_uri()}?mode=ro"
-        with closing(sqlite3.connect(uri, BUSY_TIMEOUT, uri=True, isolation_level=None)) as db:
+        with closing(sqlite3.connect(uri, uri=True, isolation_level=None)) as db:
             db.execute("BEGIN")
             yield db
 
