@@ -6,8 +6,6 @@ import os
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -15,7 +13,7 @@ import msgspec
 
 from betimes.app import App
 from betimes.cli.counter_sites import add_site, change_site, list_sites, remove_site, with_database
-from betimes.cli.options import Seconds, setting
+from betimes.cli.options import Seconds, needing, setting
 from betimes.cli.run import check_token, process_options, run, served_at
 from betimes.counter import reports, settings, sites
 from betimes.counter.database import Database
@@ -34,18 +32,6 @@ _mmdb = setting(
     type=click.Path(exists=True, dir_okay=False, resolve_path=True),
     help="Find countries in this file.",
 )
-
-
-@contextmanager
-def _extra() -> Iterator[None]:
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        if (error.name or "").partition(".")[0] not in _EXTRA:
-            raise
-        raise click.ClickException(
-            "the counter needs more libraries; run: pip install 'betimes[counter]'"
-        ) from None
 
 
 @click.group(commands=[add_site, change_site, list_sites, remove_site])
@@ -77,7 +63,7 @@ def serve(
     **common: Any,
 ) -> None:
     """Collect hits, fold them into reports, and serve those."""
-    with _extra():
+    with needing("counter", _EXTRA, "the counter"):
         from betimes.counter import access, addresses
     check_token(token)
     proxies = [part for value in trusted for part in value.replace(",", " ").split()]
@@ -164,7 +150,7 @@ def import_(
     database: Database, name: str, files: tuple[str, ...], mmdb: str | None, as_json: bool
 ) -> None:
     """Count the views in nginx or Apache logs. Lines that were imported before are left out."""
-    with _extra():
+    with needing("counter", _EXTRA, "the counter"):
         from betimes.counter.importer import import_logs
     with database.read() as db:
         site = sites.get(db, name)

@@ -2,8 +2,8 @@
 
 import functools
 import sys
-from collections.abc import Callable
-from contextlib import redirect_stdout
+from collections.abc import Callable, Container, Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -29,6 +29,19 @@ def setting(*names: str, **details: Any) -> Callable[[F], F]:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+@contextmanager
+def needing(extra: str, modules: Container[str], who: str) -> Iterator[None]:
+    """Say how to install an extra, if the block fails for want of one of its modules."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] not in modules:
+            raise
+        raise click.ClickException(
+            f"{who} needs more libraries; run: pip install 'betimes[{extra}]'"
+        ) from None
 
 
 class Seconds(click.ParamType[float]):

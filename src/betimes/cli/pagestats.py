@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import click
 
-from betimes.cli.options import Seconds, setting
+from betimes.cli.options import Seconds, needing, setting
 
 _EXTRA = ("selectolax", "sqlalchemy", "w3lib")
 
@@ -50,14 +50,8 @@ def pagestats(**options: Any) -> None:
     SOURCE is a folder of pages, or a database (a URL or a SQLite file) that lists them.
     Run the same command again to resume it, or to catch up with changed pages.
     """
-    try:
+    with needing("pagestats", _EXTRA, "pagestats"):
         from betimes.pagestats.run import Settings, run
-    except ModuleNotFoundError as error:
-        if (error.name or "").partition(".")[0] not in _EXTRA:
-            raise
-        raise click.ClickException(
-            "pagestats needs more libraries; run: pip install 'betimes[pagestats]'"
-        ) from None
     outcome = run(Settings(**options))
     click.echo(
         f"page_stats in {click.format_filename(outcome.destination)}: "

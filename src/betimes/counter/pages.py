@@ -134,9 +134,11 @@ class Pages:
 
     def _report(self, request: Request) -> Response:
         by = request.query_params.get("by")
+        names = (by,) if by else reports.BY[2:]
         with self._engine.database.read() as db:
             site, period = self._asked(db, request, by or "day")
-            found = {each: reports.report(db, site, each, period) for each in reports.BY}
+            needed = {*names, "day", "hour"} if period.days == 1 else {*names, "day"}
+            found = {each: reports.report(db, site, each, period) for each in needed}
             totals = reports.totals(db, site, period)
         is_one_day = period.days == 1 and found["hour"]
         today = site.today()
@@ -148,7 +150,7 @@ class Pages:
             chart=charts.by_hour(site, period, found["hour"])
             if is_one_day
             else charts.by_day(period, found["day"]),
-            tables={by: found[by]} if by else {each: found[each] for each in reports.BY[2:]},
+            tables={name: found[name] for name in names},
             shown=MOST_SHOWN if by else SHOWN,
             by=by,
             presets={n: (today - timedelta(days - 1), today) for n, days in PRESETS.items()},
