@@ -97,12 +97,14 @@ def test_workers_share_a_rate_and_idle_time_earns_no_burst(store, connect, join,
 
     assert starts(0, within=2.5) == [0, 1, 2, 3]
     assert starts(1, within=2.5) == [3]
+    # A worker that has waited for the lock looks less far ahead than the one before it did.
+    assert starts(1, within=0) == [3]
     time.advance(3)
     assert starts(1, within=0.5) == [3, 4]
     time.advance(100)
     assert starts(0, within=0.5) == [103, 104]
     time.advance(-50)
-    assert starts(0, within=0.5) == [55]
+    assert starts(0, within=0.5) == [54.5]
 
 
 @pytest.mark.parametrize("seed", range(2))

@@ -4,7 +4,11 @@ from collections.abc import Sequence
 
 import msgspec
 
+from betimes.clock import SECOND
 from betimes.store.records import Claim, Want
+
+STEPPED_BACK = 3 * SECOND
+"""No worker gives out a start this far ahead, so the clock must have gone back since."""
 
 
 class Rate(msgspec.Struct, frozen=True):
@@ -18,10 +22,10 @@ class Rate(msgspec.Struct, frozen=True):
         room = 0 if first > until else (until - first) // self.gap + 1
         return Want(want.queue, min(want.limit, room), want.ahead)
 
-    def space(self, claims: Sequence[Claim], last: int, now: int, until: int) -> int:
+    def space(self, claims: Sequence[Claim], last: int, until: int) -> int:
         """Give each claim its start, and return the last."""
-        # No start was given out this far ahead, unless the clock has since stepped back.
-        last = min(last, until + (until - now))
+        if last > until + STEPPED_BACK:
+            last = until
         for claim in sorted(claims, key=lambda each: each.ready_at):
             last = claim.run_at = claim.ready_at = max(last + self.gap, claim.ready_at)
         return last

@@ -148,7 +148,7 @@ class PostgresStore:
                 return [], 0
             want = rate.narrow(want, found[0][0], now, until)
             [rows] = transaction.ask(claims.take(worker, number, want, now, until))
-            last = rate.space(taken := claims.taken(rows, now), found[0][0], now, until)
+            last = rate.space(taken := claims.taken(rows, now), found[0][0], until)
             transaction.commit(claims.SET_RATE(task=task, last=last))
         return taken, last + rate.gap
 

@@ -125,7 +125,7 @@ def take_at_rate(
 ) -> tuple[list[Claim], int]:
     [(last,)] = db.execute("SELECT max(last_at) FROM betimes_rates WHERE task = ?", (rate.task,))
     claims = take(db, worker, rate.narrow(want, last or 0, now, until), now, until)
-    last = rate.space(claims, last or 0, now, until)
+    last = rate.space(claims, last or 0, until)
     db.execute("REPLACE INTO betimes_rates VALUES (?, ?)", (rate.task, last))
     return claims, last + rate.gap
 
