@@ -13,6 +13,9 @@ from betimes.times import to_datetime
 
 Missed = Literal["latest", "all", "skip"]
 
+PREFIX = "cron:"
+"""Followed by a task's name: the setting that holds its `Plan`."""
+
 GRACE = 5 * SECOND
 """With `missed="skip"`, a tick still runs when it is no later than this."""
 
@@ -56,6 +59,17 @@ class Schedule(msgspec.Struct, frozen=True):
         while (later := self.following(tick)) is not None and later <= now:
             tick = later
         return tick
+
+
+class Plan(msgspec.Struct, frozen=True):
+    """The stored form of a schedule."""
+
+    schedule: Schedule
+    after: int
+    """Every tick up to this has run or been passed over."""
+    job: int | None = None
+    tick: int = 0
+    """The tick that `job` is for."""
 
 
 def check_schedule(cron: object, tz: object, missed: object, now: int) -> Schedule:

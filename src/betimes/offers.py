@@ -1,7 +1,7 @@
 """The tasks that processes have announced in the store, for those that lack the code."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import msgspec
 
@@ -9,6 +9,7 @@ from betimes.errors import StoreError
 from betimes.options import Target
 from betimes.store import Store, queues
 from betimes.store.changes import update_setting
+from betimes.task import Definition
 
 FRESH = 0.25
 
@@ -23,9 +24,11 @@ class Offer(msgspec.Struct, frozen=True):
 _OFFERS = msgspec.json.Decoder(dict[str, Offer])
 
 
-def announce(store: Store, offers: Mapping[str, Offer]) -> None:
+def announce(store: Store, tasks: Iterable[Definition[...]]) -> None:
+    offers = {name: Offer(task.target, task.settings.http) for task in tasks for name in task.names}
+
     def merged(old: str | None) -> str:
-        return msgspec.json.encode(_OFFERS.decode(old or "{}") | dict(offers)).decode()
+        return msgspec.json.encode(_OFFERS.decode(old or "{}") | offers).decode()
 
     old = store.settings().get(_SETTING, "{}")
     if merged(old) != old:

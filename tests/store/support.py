@@ -2,9 +2,8 @@ import msgspec
 from msgspec.structs import replace
 
 from betimes.clock import HOUR, SECOND
-from betimes.cron import Schedule
+from betimes.cron import Plan, Schedule
 from betimes.store import NewJob, Want
-from betimes.worker.ticker import Plan
 from tests.support.clocks import START
 
 NOW = START * SECOND

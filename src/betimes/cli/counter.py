@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 MOST_REJECTED = 100
 
-_EXTRA = ("ua_parser", "is_crawler", "iptocc", "maxminddb", "jinja2")
+_EXTRA = ("ua_parser", "is_crawler", "iptocc", "maxminddb")
 _mmdb = setting(
     "--mmdb",
     type=click.Path(exists=True, dir_okay=False, resolve_path=True),

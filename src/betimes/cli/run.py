@@ -1,5 +1,6 @@
 """`betimes serve` and `betimes worker`."""
 
+import logging
 import re
 from collections.abc import Callable
 from ipaddress import ip_address
@@ -8,7 +9,8 @@ from typing import Any
 import click
 
 from betimes.cli.options import F, Seconds, setting, store_options
-from betimes.service.settings import Report, Role, Settings, StartError, start_logging
+from betimes.service.logs import start_logging
+from betimes.service.settings import Report, Role, Settings, StartError
 from betimes.service.supervisor import check_address, supervise
 from betimes.store.records import masked
 from betimes.webhooks import addresses
@@ -30,6 +32,7 @@ def process_options(command: F) -> F:
             default="info",
             help="info lists up to 20 finished jobs a second; debug lists all.",
         ),
+        setting("--log-format", type=click.Choice(["text", "json"]), default="text"),
     ]
     for option in reversed(options):
         command = option(command)
@@ -105,6 +108,7 @@ def serve(
         else "token"
         if token
         else "this machine only",
+        ui=None if common["asgi"] else f"{address(host, port)}/ui",
         forward=forward and masked(forward),
         allowed=", ".join(allow_hosts),
         worker="none: jobs wait for `betimes worker`" if no_worker else None,
@@ -132,20 +136,38 @@ def check_token(token: str | None) -> None:
         raise StartError("--token must be printable ASCII, with no spaces, and not empty")
 
 
+def address(host: str, port: int) -> str:
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}"
+
+
 def served_at(host: str, port: int) -> str:
-    return f"Betimes is serving on http://{f'[{host}]' if ':' in host else host}:{port}"
+    return f"Betimes is serving on {address(host, port)}"
 
 
 def run(settings: Settings, headline: str, **facts: str | None) -> None:
     def announce(report: Report) -> None:
-        lines = {
+        given = {
             "store": report.store,
             "tasks": ", ".join(report.tasks) or "none",
             "env": click.get_current_context().meta.get("env_file"),
             **facts,
         }
-        table = [f"  {name:<8}{value}" for name, value in lines.items() if value]
-        click.echo("\n".join([headline, *table]), err=True)
+        lines = {name: str(value) for name, value in given.items() if value}
+        if is_json:
+            # Whatever the level, as in text: scripts wait for this line.
+            log.handle(
+                log.makeRecord(log.name, logging.INFO, "", 0, headline, (), None, extra=lines)
+            )
+        else:
+            table = [f"  {name:<8}{value}" for name, value in lines.items()]
+            click.echo("\n".join([headline, *table]), err=True)
 
-    start_logging(settings.log_level)
-    supervise(settings, announce)
+    log, is_json = logging.getLogger("betimes"), settings.log_format == "json"
+    start_logging(settings.log_level, settings.log_format)
+    try:
+        supervise(settings, announce)
+    except StartError as error:
+        if not is_json:
+            raise
+        log.error("%s", error)
+        raise SystemExit(1) from None

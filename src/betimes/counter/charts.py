@@ -1,25 +1,17 @@
-"""The numbers behind a report's chart. The template draws them."""
+"""A report's rows as the bars of its chart."""
 
 import math
 from collections.abc import Sequence
 from datetime import UTC, datetime, time, timedelta
-from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from betimes.counter.hits import day_and_hour
 from betimes.counter.reports import Period, Row
 from betimes.counter.sites import Site
+from betimes.web.charts import Bar, Chart
 
 MOST_BARS = 120
 MOST_LABELS = 6
-
-
-class Chart(NamedTuple):
-    unit: str
-    bars: list[Row]
-    top: int
-    """A round number that no bar passes."""
-    label_every: int
 
 
 def by_hour(site: Site, period: Period, hours: Sequence[Row]) -> Chart:
@@ -46,10 +38,14 @@ def by_day(period: Period, days: Sequence[Row]) -> Chart:
     return _chart("day" if width == 1 else f"{width} days", bars)
 
 
-def _chart(unit: str, bars: list[Row]) -> Chart:
-    most = max(2, *(max(bar.views, bar.visitors) for bar in bars))
-    scale = 10 ** (len(str(most)) - 1)
-    top = next(
-        n * scale for n in (1, 2, 3, 4, 5, 6, 8, 10) if n * scale >= most and n * scale % 2 == 0
-    )
-    return Chart(unit, bars, top, math.ceil(len(bars) / MOST_LABELS))
+def _chart(unit: str, rows: list[Row]) -> Chart:
+    bars = [
+        Bar(
+            (row.views, row.visitors),
+            f"{row.value}: {row.views:,} views, {row.visitors:,} visitors",
+        )
+        for row in rows
+    ]
+    marks = [((number + 0.5) / len(rows), row.value) for number, row in enumerate(rows)]
+    every = math.ceil(len(rows) / MOST_LABELS)
+    return Chart(f"Views and visitors by {unit}", ("pale", "strong"), bars, marks[::every])

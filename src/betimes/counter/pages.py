@@ -3,14 +3,11 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable
 from datetime import timedelta
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qs
 
-import jinja2
 import msgspec
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -20,12 +17,13 @@ from starlette.routing import Route
 
 from betimes import StoreError
 from betimes.counter import charts, reports, sites
-from betimes.counter.access import Access
 from betimes.counter.addresses import Proxies
 from betimes.counter.database import Db
 from betimes.counter.engine import Engine
 from betimes.counter.errors import CounterError
 from betimes.counter.sites import Site
+from betimes.web.access import Access, read_form
+from betimes.web.look import GUARDED, STYLE, Templates, static
 
 log = logging.getLogger("betimes")
 
@@ -34,36 +32,22 @@ SHOWN = 10
 MOST_SHOWN = 1_000
 PRESETS = {"Today": 1, "7 days": 7, "30 days": 30, "Year": 365}
 
-_GUARDED = {
-    "content-security-policy": "default-src 'none'; style-src 'self'; img-src 'self' data:; "
-    "form-action 'self'; frame-ancestors 'none'",
-    "x-content-type-options": "nosniff",
-    "referrer-policy": "same-origin",
-    "cache-control": "no-store",
-}
-_SHARED = {"cache-control": "public, max-age=3600", "cross-origin-resource-policy": "cross-origin"}
-
 
 class Pages:
     def __init__(self, engine: Engine, proxies: Proxies, token: str) -> None:
         self._engine = engine
         self._proxies = proxies
-        self._access = Access(token)
+        # Only for the reports' paths, so that even an owner's hits carry no cookie.
+        self._access = Access(token, "betimes_counter", "/sites")
         # Anyone may ask for these, and each reads many rows. The argument `second` ages them.
         self._views = lru_cache(maxsize=1_000)(self._count_views)
         self._listing = lru_cache(maxsize=1)(lambda second: self._rank(only_listed=True))
-        self._templates = jinja2.Environment(
-            loader=jinja2.FileSystemLoader(HERE / "templates"),
-            autoescape=True,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
-        self._templates.filters["number"] = "{:,}".format
+        self._templates = Templates(HERE / "templates")
 
     def application(self) -> Starlette:
         routes = [
-            Route("/count.js", _static("count.js", "text/javascript")),
-            Route("/counter.css", _static("counter.css", "text/css")),
+            Route("/count.js", static(HERE / "static/count.js")),
+            Route("/style.css", static(STYLE)),
             Route("/badge.svg", self._badge),
             Route("/healthz", self._health),
             Route("/", self._catalogue),
@@ -83,8 +67,8 @@ class Pages:
         views = self._views(request.query_params.get("site", "")[:300], int(time.time()))
         if views is None:
             raise HTTPException(404, "This site has no badge.")
-        text = self._templates.get_template("badge.svg").render(views=views)
-        headers = _GUARDED | {"cross-origin-resource-policy": "cross-origin"}
+        text = self._templates.render("badge.svg", views=views)
+        headers = GUARDED | {"cross-origin-resource-policy": "cross-origin"}
         return Response(text, 200, headers, "image/svg+xml")
 
     def _count_views(self, name: str, second: int) -> int | None:
@@ -96,7 +80,7 @@ class Pages:
     def _catalogue(self, request: Request) -> Response:
         ranking = self._listing(int(time.time()))
         category = request.query_params.get("category")
-        return self._page(
+        return self._templates.page(
             "catalogue.html",
             ranking=[each for each in ranking if category in (None, each[0].category)],
             categories=sorted({site.category for site, _ in ranking} - {""}),
@@ -112,16 +96,12 @@ class Pages:
     def _sites(self, request: Request) -> Response:
         if not self._access.admits(request):
             raise HTTPException(401)
-        return self._page(
+        return self._templates.page(
             "sites.html", ranking=self._rank(only_listed=False), **self._owners_facts(request)
         )
 
     async def _sign(self, request: Request) -> Response:
-        body = b""
-        async for part in request.stream():
-            if len(body := body + part) > 4_096:
-                raise HTTPException(413, "That is too long for a token.")
-        form = {name: values[0] for name, values in parse_qs(body.decode("latin-1")).items()}
+        form = await read_form(request)
         site = sites.host_of(form.get("site", ""))
         response = RedirectResponse(f"/sites/{site}" if site else "/sites", 303)
         if "out" in form:
@@ -129,7 +109,7 @@ class Pages:
         elif self._access.is_token(form.get("token", "")):
             self._access.sign_in(request, response)
         else:
-            return self._page("sign_in.html", 401, site=site, is_wrong=True)
+            return self._templates.page("sign_in.html", 401, site=site, is_wrong=True)
         return response
 
     def _report(self, request: Request) -> Response:
@@ -142,7 +122,7 @@ class Pages:
             totals = reports.totals(db, site, period)
         is_one_day = period.days == 1 and found["hour"]
         today = site.today()
-        return self._page(
+        return self._templates.page(
             "report.html",
             site=site,
             period=period,
@@ -166,9 +146,9 @@ class Pages:
             site, period = self._asked(db, request, by)
             rows = reports.report(db, site, by, period)
         if form == "json":
-            return Response(msgspec.json.encode(rows), 200, _GUARDED, "application/json")
+            return Response(msgspec.json.encode(rows), 200, GUARDED, "application/json")
         name = f"{site.name}-{by}-{period.first}-{period.last}.csv"
-        headers = _GUARDED | {"content-disposition": f'attachment; filename="{name}"'}
+        headers = GUARDED | {"content-disposition": f'attachment; filename="{name}"'}
         return Response(reports.as_csv(by, rows).encode("utf-8-sig"), 200, headers, "text/csv")
 
     def _asked(self, db: Db, request: Request, by: str) -> tuple[Site, reports.Period]:
@@ -190,23 +170,9 @@ class Pages:
     def _problem(self, request: Request, error: Exception) -> Response:
         if isinstance(error, StoreError):
             log.error("%s", error)
-            return self._page("problem.html", 503, reason="The store is unavailable.")
+            return self._templates.page("problem.html", 503, reason="The store is unavailable.")
         if not isinstance(error, HTTPException):
-            return self._page("problem.html", 400, reason=str(error))
+            return self._templates.page("problem.html", 400, reason=str(error))
         if error.status_code == 401:
-            return self._page("sign_in.html", 401, site=request.path_params.get("site"))
-        return self._page("problem.html", error.status_code, reason=error.detail)
-
-    def _page(self, template: str, status: int = 200, **facts: Any) -> Response:
-        text = self._templates.get_template(template).render(facts)
-        challenge = {"www-authenticate": "Bearer"} if status == 401 else {}
-        return Response(text, status, _GUARDED | challenge, "text/html")
-
-
-def _static(name: str, kind: str) -> Callable[[Request], Any]:
-    response = Response((HERE / "static" / name).read_bytes(), 200, _SHARED, kind)
-
-    async def serve(request: Request) -> Response:
-        return response
-
-    return serve
+            return self._templates.page("sign_in.html", 401, site=request.path_params.get("site"))
+        return self._templates.page("problem.html", error.status_code, reason=error.detail)

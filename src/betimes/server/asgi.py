@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 
 from starlette.requests import ClientDisconnect
 from starlette.routing import Match
@@ -10,6 +11,9 @@ from starlette.types import Receive, Scope, Send
 from betimes.app import App
 from betimes.errors import BetimesError, InvalidJob
 from betimes.intake import Intake
+from betimes.monitor.census import Census
+from betimes.monitor.pulse import Pulse
+from betimes.monitor.tallies import PERIODS
 from betimes.server import access, openapi
 from betimes.server.accept import Acceptor
 from betimes.server.controls import control_routes
@@ -17,17 +21,29 @@ from betimes.server.idempotency import name_of
 from betimes.server.problems import Refusal, problem
 from betimes.server.replies import read_body
 from betimes.server.routes import job_routes
+from betimes.server.ui import Dashboard
+from betimes.server.watch import watch_routes
 from betimes.store.receipts import UNDER_WAY
 
 log = logging.getLogger("betimes")
 
 
 class Server:
-    def __init__(self, app: App, intake: Intake, token: str | None) -> None:
+    """`pulse` is that of the worker which runs beside this server, if one does."""
+
+    def __init__(
+        self, app: App, intake: Intake, token: str | None, pulse: Callable[[], Pulse | None]
+    ) -> None:
         self._token = token.encode() if token else None
-        self._store = app.client.store
+        self._store = store = app.client.store
         self._acceptor = Acceptor(app.client, intake)
-        self._routes = [*control_routes(app), *job_routes(app, openapi.describe())]
+        censuses = {name: Census(store, period) for name, period in PERIODS.items()}
+        self._dashboard = Dashboard(app, token, censuses).application()
+        self._routes = [
+            *control_routes(app),
+            *job_routes(app),
+            *watch_routes(store, next(iter(censuses.values())), pulse, openapi.describe()),
+        ]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -45,8 +61,11 @@ class Server:
         headers = dict(scope["headers"])
         method, path = scope["method"], scope["path"]
         if self._token is None:
-            access.check_local(scope["client"][0], headers)
-        elif path != "/healthz":
+            access.check_local((scope.get("client") or ("",))[0], headers)
+        is_bare = path == "/" and method == "GET" and not scope["query_string"]
+        if is_bare or path == "/ui" or path.startswith("/ui/"):
+            return await self._dashboard(scope, receive, send)
+        if self._token is not None and path != "/healthz":
             access.check_token(self._token, headers)
         if method not in ("POST", "DELETE") and path != "/":
             return await self._route(scope, receive, send)

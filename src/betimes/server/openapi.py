@@ -128,7 +128,13 @@ def describe() -> Json:
         },
         "/v1/holds": {"get": _operation("listHolds", "List the holds in force", _ref("Holds"))},
         "/healthz": {
-            "get": _operation("health", "Check the store", _ref("Health")) | {"security": []}
+            "get": _operation("health", "Check the store and the worker", _ref("Health"))
+            | {"security": []}
+        },
+        "/metrics": {
+            "get": _operation(
+                "metrics", "Figures for Prometheus", {"type": "string"}, media="text/plain"
+            )
         },
     }
     job_or_count = {"oneOf": [job, _ref("Count")]}
@@ -161,8 +167,9 @@ def _operation(
     statuses: tuple[str, ...] = ("200",),
     parameters: list[Json] | None = None,
     body: Json | None = None,
+    media: str = "application/json",
 ) -> Json:
-    success = {"description": "Success", "content": {"application/json": {"schema": answer}}}
+    success = {"description": "Success", "content": {media: {"schema": answer}}}
     failure = {
         "description": "An RFC 9457 problem document",
         "content": {"application/problem+json": {"schema": _ref("Problem")}},

@@ -1,7 +1,6 @@
-"""The routes that read jobs, and describe the server."""
+"""The routes that read jobs."""
 
 import asyncio
-from typing import Any
 
 import msgspec
 from starlette.requests import Request
@@ -10,7 +9,7 @@ from starlette.routing import Route
 from betimes import payloads
 from betimes.app import App
 from betimes.bulk import check_filter
-from betimes.errors import InvalidJob, JobNotFound, StoreError, shown
+from betimes.errors import InvalidJob, JobNotFound, shown
 from betimes.job import State, for_json
 from betimes.jobs import read_page
 from betimes.server.controls import change
@@ -29,20 +28,7 @@ class ListRequest(msgspec.Struct, forbid_unknown_fields=True):
     cursor: int | None = None
 
 
-def job_routes(app: App, description: dict[str, Any]) -> list[Route]:
-    store = app.client.store
-
-    async def health(request: Request) -> Reply:
-        try:
-            settings = await asyncio.to_thread(store.settings)
-        except StoreError:
-            # This path needs no token, so it does not say where the store is.
-            raise StoreError("the store is unavailable; other paths say why") from None
-        return Reply({"status": "ok", "store": settings["store_id"]})
-
-    async def openapi(request: Request) -> Reply:
-        return Reply(description)
-
+def job_routes(app: App) -> list[Route]:
     async def listing(request: Request) -> Reply:
         values = parse_query(request.scope["query_string"])
         # An empty value is no filter, as when a form is sent with a field left blank.
@@ -69,8 +55,6 @@ def job_routes(app: App, description: dict[str, Any]) -> list[Route]:
         return Reply(for_json(await app.ajobs.get(int(text))))
 
     return [
-        Route("/healthz", health),
-        Route("/openapi.json", openapi),
         Route("/v1/jobs", listing),
         Route("/v1/jobs/{id}", one, methods=["GET", "DELETE"]),
     ]

@@ -1,4 +1,4 @@
-"""A supervisor's child: the HTTP server or the worker. Run as `-m`, with a role and a socket."""
+"""A supervisor's child: the HTTP server or the worker. Run as `-m`, with a role and two files."""
 
 import atexit
 import gc
@@ -17,17 +17,19 @@ from contextlib import suppress
 import msgspec
 
 from betimes.app import App
-from betimes.errors import StoreError
+from betimes.errors import BetimesError
 from betimes.intake import http_intake
-from betimes.offers import Offer, announce
+from betimes.monitor.pulse import Pulse
+from betimes.offers import announce
 from betimes.service.loader import load_app, load_asgi
-from betimes.service.settings import Report, Settings, StartError, start_logging
+from betimes.service.logs import start_logging
+from betimes.service.settings import Report, Settings, StartError
 from betimes.webhooks.addresses import publish_rules
 
 log = logging.getLogger("betimes")
 
 
-def main(role: str, lifeline: socket.socket) -> int:
+def main(role: str, lifeline: socket.socket, pulse_file: int) -> int:
     # Ctrl-C reaches the whole process group, and the supervisor decides what it means. Handlers'
     # subprocesses inherit this, so they too get the grace period.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -38,6 +40,8 @@ def main(role: str, lifeline: socket.socket) -> int:
         settings = msgspec.json.decode(lines.readline(), type=Settings)
     threading.Thread(target=_follow_parent, args=(lifeline, settings.grace), daemon=True).start()
     _prepare_process()
+    pulse = Pulse(settings.lease, pulse_file)
+    os.close(pulse_file)
 
     def tell(report: Report) -> None:
         with suppress(OSError):
@@ -45,43 +49,40 @@ def main(role: str, lifeline: socket.socket) -> int:
 
     try:
         app = load_app(settings.app, settings.db)
-        start_logging(settings.log_level)
+        start_logging(settings.log_level, settings.log_format)
         store = app.client.store
         # Both children do this, so that neither can start on an earlier server's list.
         if "http" in settings.roles and settings.asgi is None:
             publish_rules(store, settings.allow_hosts)
-        if unknown := [name for name in settings.only if app.task_for(name) is None]:
-            raise StartError(
-                f"--only: no task is named {unknown[0]}; there are: {', '.join(app.tasks)}"
-            )
-        tasks = app.tasks.values()
-        announce(store, {n: Offer(t.target, t.settings.http) for t in tasks for n in t.names})
+        announce(store, app.tasks.values())
 
         def ready() -> None:
             # What start-up made is here to stay, and a collection that walks it makes timers late.
             gc.freeze()
             tell(Report(store.location, sorted(settings.only or app.tasks)))
 
-        (_serve_http if role == "http" else _work)(app, settings, ready)
-    except (StartError, StoreError) as error:
+        (_serve_http if role == "http" else _work)(app, settings, pulse, ready)
+    except (StartError, BetimesError) as error:
         tell(Report(error=str(error)))
         return 1
     return 0
 
 
 # Each role imports its own libraries, which keeps the other process small and quick to start.
-def _serve_http(app: App, settings: Settings, ready: Callable[[], None]) -> None:
+def _serve_http(app: App, settings: Settings, pulse: Pulse, ready: Callable[[], None]) -> None:
     from betimes.service.listener import listen
 
     if settings.asgi is not None:
         return listen(load_asgi(settings.asgi), settings.host, settings.port, ready)
     from betimes.server import Server
 
+    has_worker = "worker" in settings.roles
     intake = http_intake(app, settings.allow_hosts, settings.forward)
-    listen(Server(app, intake, settings.token), settings.host, settings.port, ready)
+    server = Server(app, intake, settings.token, lambda: pulse if has_worker else None)
+    listen(server, settings.host, settings.port, ready)
 
 
-def _work(app: App, settings: Settings, ready: Callable[[], None]) -> None:
+def _work(app: App, settings: Settings, pulse: Pulse, ready: Callable[[], None]) -> None:
     from betimes.worker import Worker
 
     # A thread that computes keeps the GIL for this long each time that a timer needs it.
@@ -92,6 +93,7 @@ def _work(app: App, settings: Settings, ready: Callable[[], None]) -> None:
         prints=settings.forward == "-",
         only=settings.only,
         drains=settings.drain,
+        pulse=pulse,
     )
     signal.signal(signal.SIGTERM, lambda *_: worker.stop(settings.grace))
     ready()
@@ -120,7 +122,7 @@ def _follow_parent(lifeline: socket.socket, grace: float) -> None:
 if __name__ == "__main__":
     status = 1
     try:
-        status = main(sys.argv[1], socket.socket(fileno=int(sys.argv[2])))
+        status = main(sys.argv[1], socket.socket(fileno=int(sys.argv[2])), int(sys.argv[3]))
     except BaseException:
         log.exception("the %s process failed", sys.argv[1])
     finally:

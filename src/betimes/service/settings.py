@@ -1,6 +1,5 @@
 """What a supervisor and its children tell each other."""
 
-import logging
 from typing import Literal
 
 import msgspec
@@ -19,6 +18,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     grace: float
     lease: float
     log_level: str
+    log_format: str
     host: str = ""
     port: int = 0
     token: str | None = None
@@ -35,12 +35,3 @@ class Report(msgspec.Struct, frozen=True):
     store: str = ""
     tasks: list[str] = []
     error: str | None = None
-
-
-def start_logging(level: str) -> None:
-    """Log to standard error, unless the app has already set logging up in its own way."""
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    log = logging.getLogger("betimes")
-    log.setLevel(level.upper())
-    # `dictConfig` switches off every logger that it does not name.
-    log.disabled = False

@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 import msgspec
 
+from betimes.monitor.pulse import Pulse
 from betimes.service.settings import Report, Role, Settings, StartError
 
 log = logging.getLogger("betimes")
@@ -21,8 +22,9 @@ _STEADY_AFTER = 5.0
 
 
 class _Child:
-    def __init__(self, role: Role, settings: Settings) -> None:
+    def __init__(self, role: Role, settings: Settings, pulse: int) -> None:
         self.role = role
+        self._pulse = pulse
         self.report: Report | None = None
         self._settings = settings
         self._backoff = 0.0
@@ -32,10 +34,9 @@ class _Child:
         # The settings travel over the socket, which keeps the token out of the process list.
         self.lifeline, theirs = socket.socketpair()
         with theirs:
-            self.process = subprocess.Popen(
-                [sys.executable, "-Pm", "betimes.service.child", self.role, str(theirs.fileno())],
-                pass_fds=[theirs.fileno()],
-            )
+            files = [theirs.fileno(), self._pulse]
+            command = [sys.executable, "-Pm", "betimes.service.child", self.role, *map(str, files)]
+            self.process = subprocess.Popen(command, pass_fds=files)
             self.lifeline.sendall(msgspec.json.encode(self._settings) + b"\n")
         self.is_awaited = True
         self.restart_at: float | None = None
@@ -82,7 +83,8 @@ def supervise(settings: Settings, on_ready: Callable[[Report], None]) -> None:
     signal.signal(signal.SIGCHLD, lambda *_: None)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda number, _: signals.append(number))
-    children = [_Child(role, settings) for role in settings.roles]
+    pulse = Pulse.new_file()
+    children = [_Child(role, settings, pulse) for role in settings.roles]
 
     def wait(until: float | None) -> None:
         awaited = {child.lifeline: child for child in children if child.is_awaited}

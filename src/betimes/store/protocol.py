@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol
 from betimes.clock import Clock
 from betimes.job import Ref
 from betimes.store.admission import Answer, Request
+from betimes.store.figures import Figures
 from betimes.store.links import Link
 from betimes.store.rates import Rate
 from betimes.store.receipts import Receipt
@@ -65,6 +66,7 @@ class Store(Protocol):
     """What opens the same store from any folder. It may hold a password."""
     location: str
     """Where the store is, in a form that is safe to show."""
+    figures: Figures
 
     @property
     def has_connected(self) -> bool:

@@ -30,6 +30,11 @@ def is_served(queue: str, served: Container[str]) -> bool:
     return queue in served or queue[: queue.index(":") + 1] in served
 
 
+def home(queue: str) -> str:
+    """The queue in which a job began."""
+    return TASK + queue.removeprefix(ALONE) if queue.startswith(ALONE) else queue
+
+
 def served_by_workers(store: Store) -> set[str]:
     return {queue for peer in store.peers() if not peer.exited for queue in peer.serves}
 

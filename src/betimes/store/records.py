@@ -18,6 +18,8 @@ WAKE_WITHIN = SECOND // 2
 
 MAX_ID = 2**63 - 1
 
+KEPT_FAILURES = 5
+
 CRON_LANE = "cron:"
 """Followed by a task's name: the lane of its ticks."""
 
@@ -28,6 +30,13 @@ _decode = msgspec.json.Decoder().decode
 def masked(url: str) -> str:
     """A URL as it may be shown: without its user name and password."""
     return _CREDENTIALS.sub("***@", url, count=1)
+
+
+class FailedAttempt(msgspec.Struct, frozen=True, array_like=True):
+    number: int
+    started_at: int
+    finished_at: int
+    error: str | None
 
 
 class Record(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -60,6 +69,11 @@ class Record(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """Whether an attempt has failed and another is to come, so nothing in its lane may pass it."""
     set_at: int | None = None
     """When its countdown was last set anew: by a control, a release or an interruption."""
+    failures: str | None = None
+
+    def failed_attempts(self) -> list[FailedAttempt]:
+        """The last few, oldest first."""
+        return msgspec.json.decode(self.failures or "[]", type=list[FailedAttempt])
 
     @property
     def stored_state(self) -> str:

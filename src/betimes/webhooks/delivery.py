@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from collections.abc import Callable
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from ipaddress import ip_address
@@ -33,7 +34,9 @@ _HEADERS = {
 class Sender:
     """What all deliveries share, as the store last had it."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, count: Callable[[str], None]) -> None:
+        """`count` is told the result of each delivery."""
+        self.count = count
         self.clock = store.clock
         self._store = store
         self._settings: dict[str, str] = {}
@@ -63,16 +66,22 @@ class Origin:
         if not self._is_trusted and not all(map(self._may_reach, self._addresses)):
             # The operator has withdrawn an address, so connections to it must go too.
             await self.close()
+        result = "unreachable"
         try:
             status, retry_after, text = await self._post(claim)
+            result = f"{min(status // 100, 5)}xx" if status >= 200 else result
         except TimeoutError:
+            result = "timeout"
             raise Retry(reason=f"{self._url} did not answer within {TIMEOUT} s") from None
         except aiohttp.InvalidURL:
             raise Fail(f"{self._url} is not an address that can be connected to") from None
         except aiohttp.ClientError as error:
             if isinstance(error.__cause__, _Refused) and not self._addresses:
+                result = "refused"
                 raise Fail(addresses.refusal(self._url)) from None
             raise Retry(reason=f"{self._url} could not be reached: {_reason(error)}") from None
+        finally:
+            self._sender.count(result)
         if 200 <= status < 300:
             return {"status": status}
         reason = f"{self._url} answered {status} {text[:200].decode(errors='replace')!r}"

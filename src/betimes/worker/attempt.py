@@ -104,6 +104,7 @@ class Umpire:
 
     def _failed(self, attempt: Attempt, failure: Failure, now: int) -> Outcome:
         claim, error = attempt.claim, failure.error
+        attempt.started_at = attempt.started_at or now
         text = describe(error, f"stage {failure.stage}: " if self._rules.names_stages else "")
         # An outage of the store is no fault of the job's, so it never has the last word.
         is_last = claim.attempt >= claim.attempts and not isinstance(error, StoreBusy)

@@ -44,7 +44,7 @@ class Dispatcher:
         self._store = store
         self._lease = lease
         self._handlers = handlers
-        self._feeders = Feeders(handlers, lease, store.clock, wake)
+        self.feeders = Feeders(handlers, lease, store.clock, wake)
         self._timers = Timers(store.clock.now, report)
         # Apart, so that no other timer waits while the store is asked.
         self._lane_timers = Timers(store.clock.now, report, self._overtaken)
@@ -57,11 +57,11 @@ class Dispatcher:
     @property
     def is_finished(self) -> bool:
         """After `stop_claiming`: whether every job is recorded and every stage has cleaned up."""
-        feeders = self._feeders.open.values()
+        feeders = self.feeders.open.values()
         return not self._unsettled and all(f.run.has_ended() and not f.held for f in feeders)
 
     def has_nothing_due(self) -> bool:
-        if self._unsettled or any(feeder.held for feeder in self._feeders.open.values()):
+        if self._unsettled or any(feeder.held for feeder in self.feeders.open.values()):
             return False
         heads = self._store.heads(self._store.now())
         return not any(queues.is_served(queue, self._handlers.serves) for queue in heads)
@@ -72,7 +72,7 @@ class Dispatcher:
         if self._unsettled and time.monotonic() >= self._settle_at:
             self._settle()
         self._journal.flush()
-        for feeder in self._feeders.open.values():
+        for feeder in self.feeders.open.values():
             feeder.is_watched = bool(self._unsettled)
             if feeder.ended and feeder.is_starved:
                 return 0
@@ -88,7 +88,7 @@ class Dispatcher:
         self._timers.stop()
         self._lane_timers.stop()
         self._gather()
-        for feeder in self._feeders.open.values():
+        for feeder in self.feeders.open.values():
             feeder.run.stop()
 
     def settle_all(self) -> None:
@@ -98,7 +98,7 @@ class Dispatcher:
 
     def close(self) -> None:
         self._journal.flush(is_last=True)
-        self._feeders.close(CLEAN_UP)
+        self.feeders.close(CLEAN_UP)
 
     def _gather(self) -> bool:
         """Collect outcomes, and return whether other jobs are waiting for any to be recorded."""
@@ -106,8 +106,9 @@ class Dispatcher:
         if not self._unsettled:
             self._settle_at = time.monotonic() + GATHER / SECOND
         is_awaited = False
-        for feeder in self._feeders.open.values():
+        for queue, feeder in self.feeders.open.items():
             if feeder.held and (outcomes := feeder.collect(now, is_stopping=self._is_stopping)):
+                self._handlers.tallies.count(queue, outcomes)
                 if feeder.handler.rules.records_success:
                     self._journal.record([end for end in outcomes if end.kind == "done"])
                     outcomes = [end for end in outcomes if end.kind != "done"]
@@ -132,7 +133,7 @@ class Dispatcher:
 
     def _claim(self) -> int:
         """Claim one round of jobs, and return the microseconds until the next round."""
-        self._feeders.tidy()
+        self.feeders.tidy()
         worker = self._lease.worker
         if not self._lease.covers(worker):
             return POLL
@@ -141,7 +142,7 @@ class Dispatcher:
         now = clock.now()
         pause = POLL
         wants: dict[Feeder, Want] = {}
-        for feeder in self._feeders.open.values():
+        for feeder in self.feeders.open.values():
             feeder.is_starved = False
         self._waits.keep_only(heads)
         for queue, head in sorted(heads.items(), key=itemgetter(1)):
@@ -154,7 +155,7 @@ class Dispatcher:
             if (claim_at := self._waits.claim_at(queue, head, start, now)) > now:
                 pause = min(pause, claim_at - now)
                 continue
-            found = self._feeders.get(self._handlers.homes.get(queue, queue))
+            found = self.feeders.get(self._handlers.homes.get(queue, queue))
             if found and found not in wants:
                 found.is_starved = True
                 ahead = self._timers.held[found] + self._lane_timers.held[found]

@@ -12,7 +12,9 @@ import msgspec
 
 from betimes import calls, failures
 from betimes.app import App
+from betimes.errors import InvalidJob
 from betimes.job import rfc3339
+from betimes.monitor.tallies import Tallies
 from betimes.pipeline.loops import Loop, LoopThread
 from betimes.pipeline.stage import Stage, batch_stage
 from betimes.store import Claim, queues
@@ -44,8 +46,12 @@ class Handlers:
         only: Collection[str],
         prints: bool,
         report: Callable[[BaseException], None],
+        loop: Loop | None = None,
     ) -> None:
+        """Async tasks run on `loop`, else on one of their own."""
         self._app = app
+        self._given_loop = loop
+        self.tallies = Tallies()
         self.tasks = _chosen(app, only)
         self._report = report
         self._loops: dict[str, LoopThread] = {}
@@ -103,7 +109,7 @@ class Handlers:
             stages = partial(_task_stages, task)
         # Async tasks share a loop, because they share pools and clients that are bound to one.
         is_async = any(stage.mode == "async" for stage in stages(lambda attempt: attempt.claim))
-        loop = self._loop("betimes-tasks") if is_async else None
+        loop = (self._given_loop or self._loop("betimes-tasks")) if is_async else None
         is_pipeline = isinstance(task, PipelineTask)
         rules = Rules.of(task, names_stages=is_pipeline)
         return Handler(stages, rules, loop, is_pipeline=is_pipeline)
@@ -118,7 +124,7 @@ class Handlers:
         return [replace(first, gate=lambda attempt: calls.rebuild(task, gate(attempt))), *rest]
 
     def _webhook(self, address: str, is_trusted: bool) -> Handler:
-        self._sender = self._sender or Sender(self._app.client.store)
+        self._sender = self._sender or Sender(self._app.client.store, self.tallies.count_delivery)
         origin = Origin(self._sender, address, is_trusted=is_trusted)
         loop = self._loop("betimes-webhooks")
 
@@ -136,6 +142,8 @@ class Handlers:
 
 
 def _chosen(app: App, only: Collection[str]) -> list[Definition[...]]:
+    if unknown := [name for name in only if app.task_for(name) is None]:
+        raise InvalidJob(f"only: no task is named {unknown[0]}; there are: {', '.join(app.tasks)}")
     names = {name + suffix for name in only for suffix in ("", failures.SUFFIX)}
     return [task for task in app.tasks.values() if not only or not names.isdisjoint(task.names)]
 

@@ -33,7 +33,7 @@ class Journal:
         room = len(done) if log.isEnabledFor(logging.DEBUG) else LINES_PER_SECOND - self._lines
         for end in done[:room]:
             took = (end.finished_at - end.started_at) / MILLISECOND
-            log.info("%s done in %.1f ms", _name(end), took)
+            log.info("%s done in %.1f ms", _name(end), took, extra=_fields(end))
             self._lines += 1
         if rest := done[room:]:
             self._unlisted.update([end.claim.task for end in rest])
@@ -57,10 +57,28 @@ def _log_error(end: Outcome) -> None:
     # Indented, so that an error's own text cannot pass for a log line.
     error = "\n    ".join(map(_printable, (end.error or "").splitlines()))
     if end.kind == "failed":
-        log.error("%s failed for good on %s: %s", _name(end), attempt, error)
+        log.error("%s failed for good on %s: %s", _name(end), attempt, error, extra=_fields(end))
     elif end.kind == "retry":
         wait = _span(end.retry_at - end.finished_at)
-        log.warning("%s failed on %s, next in %s: %s", _name(end), attempt, wait, error)
+        log.warning(
+            "%s failed on %s, next in %s: %s", _name(end), attempt, wait, error, extra=_fields(end)
+        )
+
+
+def _fields(end: Outcome) -> dict[str, object]:
+    """For a log that is structured."""
+    claim = end.claim
+    return {
+        "job": claim.id,
+        "task": claim.task,
+        "key": claim.key,
+        "lane": claim.lane,
+        "attempt": claim.attempt,
+        "outcome": end.kind,
+        "lateness": (end.started_at - claim.run_at) / SECOND,
+        "duration": (end.finished_at - end.started_at) / SECOND,
+        "error": end.error,
+    }
 
 
 def _printable(line: str) -> str:

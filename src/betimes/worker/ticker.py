@@ -12,29 +12,17 @@ from msgspec.structs import replace
 
 from betimes.client import Client
 from betimes.clock import MILLISECOND, SECOND
-from betimes.cron import Schedule
+from betimes.cron import PREFIX, Plan
 from betimes.options import Options
 from betimes.store import Accepted, Edit, Record, holds, queues
 from betimes.store.records import CRON_LANE
 from betimes.task import Definition
 
-PREFIX = "cron:"
 LEAD = SECOND
 """How long before its time a tick becomes a job."""
 
 WATCH = 50 * MILLISECOND
 """How often to look whether a run has ended, while the next tick is waiting for that."""
-
-
-class Plan(msgspec.Struct, frozen=True):
-    """The stored form of a schedule."""
-
-    schedule: Schedule
-    after: int
-    """Every tick up to this has run or been passed over."""
-    job: int | None = None
-    tick: int = 0
-    """The tick that `job` is for."""
 
 
 class Ticker:

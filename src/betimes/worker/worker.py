@@ -10,11 +10,14 @@ from functools import partial
 from betimes.app import App
 from betimes.clock import SECOND
 from betimes.errors import StoreError
+from betimes.monitor.pulse import Pulse
+from betimes.pipeline.loops import Loop
 from betimes.worker import chores
 from betimes.worker.chores import Chore, Trouble
 from betimes.worker.dispatch import Dispatcher
 from betimes.worker.handlers import Handlers
 from betimes.worker.lease import Lease
+from betimes.worker.reporter import Reporter
 from betimes.worker.ticker import Ticker
 
 log = logging.getLogger("betimes")
@@ -35,10 +38,13 @@ class Worker:
         prints: bool = False,
         only: Collection[str] = (),
         drains: bool = False,
+        pulse: Pulse | None = None,
+        loop: Loop | None = None,
     ) -> None:
         """`only` names the tasks to run. With `drains`, it stops when none has a job due."""
         self._store = app.client.store
-        self._handlers = Handlers(app, only, prints, self._crash)
+        self._handlers = Handlers(app, only, prints, self._crash, loop)
+        self._pulse = pulse or Pulse(lease)
         self._ticker = Ticker(app.client, self._handlers.tasks)
         self._has_deployed = False
         self._drains = drains
@@ -66,6 +72,11 @@ class Worker:
                 self._store, self._lease, self._handlers, self._wake, self._crash
             )
             stack.callback(dispatcher.close)
+            reporter = Reporter(
+                self._store, self._lease, self._handlers, dispatcher.feeders.open, self._pulse
+            )
+            stack.callback(_once_more, reporter.step)
+            stack.callback(Chore("reporting", reporter.step, self._crash).stop)
             trouble = Trouble("claiming")
             try:
                 while self._stop_by is None:
@@ -98,6 +109,7 @@ class Worker:
             # Without its lease a step does not try the store, so it proves nothing.
             if self._lease.covers(self._lease.worker):
                 trouble.over()
+                self._pulse.beat()
         except StoreError as error:
             time.sleep(trouble.met(error))
             pause = 0
@@ -139,3 +151,8 @@ class Worker:
     def _crash(self, error: BaseException) -> None:
         self._error = self._error or error
         self._wake()
+
+
+def _once_more(step: Callable[[], float]) -> None:
+    with suppress(StoreError):
+        step()

@@ -7,24 +7,27 @@ from betimes.store.postgres import lanes, locks
 from betimes.store.postgres.connection import Rows
 from betimes.store.postgres.jobs import HASH_JOINS
 from betimes.store.postgres.sql import Call, Sql, numbers, texts
-from betimes.store.records import CLAIM_BYTES, Claim, Outcome, Want
+from betimes.store.records import CLAIM_BYTES, KEPT_FAILURES, Claim, Outcome, Want
 
 # It hops through the index, from each queue and priority to the next. A table of heads, as SQLite
 # has, would make every enqueue on a queue wait for the commit of the one before.
-HEADS = Sql("""
-WITH RECURSIVE firsts AS (
+FIRSTS = """
+firsts AS (
     (
-        SELECT queue, priority, run_at FROM betimes.jobs WHERE state = 'scheduled'
-        ORDER BY queue, priority, run_at LIMIT 1
+        SELECT queue, priority, run_at, id FROM betimes.jobs WHERE state = 'scheduled'
+        ORDER BY queue, priority, run_at, id LIMIT 1
     )
     UNION ALL
     SELECT next.* FROM firsts, LATERAL (
-        SELECT queue, priority, run_at FROM betimes.jobs
+        SELECT queue, priority, run_at, id FROM betimes.jobs
         WHERE state = 'scheduled' AND (queue, priority) > (firsts.queue, firsts.priority)
-        ORDER BY queue, priority, run_at LIMIT 1
+        ORDER BY queue, priority, run_at, id LIMIT 1
     ) AS next
 )
-SELECT queue, min(run_at) FROM firsts WHERE run_at <= $until GROUP BY queue
+"""
+
+HEADS = Sql(f"""
+WITH RECURSIVE {FIRSTS} SELECT queue, min(run_at) FROM firsts WHERE run_at <= $until GROUP BY queue
 """)
 
 _HELD = f"""
@@ -89,12 +92,17 @@ WITH changed AS (
     SET state = CASE kind WHEN 'retry' THEN 'scheduled' ELSE kind END, worker = NULL,
         holds_key = false, started_at = end_.started_at, result = end_.result, error = end_.error,
         keeps_turn = kind = 'retry',
-        run_at = CASE kind WHEN 'retry' THEN end_.at ELSE run_at END,
-        finished_at = CASE WHEN kind <> 'retry' THEN end_.at END
+        failures = CASE kind WHEN 'done' THEN failures ELSE (
+            (coalesce(failures, '[]')::jsonb - (-{KEPT_FAILURES})) || jsonb_build_array(
+                jsonb_build_array(attempt, end_.started_at, end_.ended_at, end_.error)
+            )
+        )::text END,
+        run_at = CASE kind WHEN 'retry' THEN retry_at ELSE run_at END,
+        finished_at = CASE WHEN kind <> 'retry' THEN ended_at END
     FROM unnest(
         $ids::bigint[], $claims::bigint[], $workers::bigint[], $kinds::text[], $starts::bigint[],
-        $times::bigint[], $results::text[], $errors::text[]
-    ) AS end_(id, claim, worker, kind, started_at, at, result, error)
+        $ends::bigint[], $retries::bigint[], $results::text[], $errors::text[]
+    ) AS end_(id, claim, worker, kind, started_at, ended_at, retry_at, result, error)
     {_PRESENTED} RETURNING 1
 ) SELECT count(*) FROM changed
 """)
@@ -142,7 +150,8 @@ def ended(outcomes: Sequence[Outcome]) -> Call:
         **_fences([each.claim for each in outcomes]),
         kinds=texts([each.kind for each in outcomes]),
         starts=numbers([each.started_at for each in outcomes]),
-        times=numbers([e.retry_at if e.kind == "retry" else e.finished_at for e in outcomes]),
+        ends=numbers([each.finished_at for each in outcomes]),
+        retries=numbers([each.retry_at for each in outcomes]),
         results=texts([each.result for each in outcomes]),
         errors=texts([each.error for each in outcomes]),
     )

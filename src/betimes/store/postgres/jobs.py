@@ -19,7 +19,7 @@ STATEMENT_BYTES = 4 << 20
 _TYPES = dict.fromkeys(Record.__struct_fields__, "bigint") | {
     **dict.fromkeys(("holds_key", "keeps_turn"), "boolean"),
     **dict.fromkeys(("queue", "task", "url", "key", "lane", "state"), "text"),
-    **dict.fromkeys(("payload", "result", "error"), "text"),
+    **dict.fromkeys(("payload", "result", "error", "failures"), "text"),
 }
 _CHANGES = [
     "id",
@@ -41,7 +41,9 @@ _READINGS = {name: name for name in _TYPES} | {
 }
 _COLUMNS = ", ".join(_READINGS.values())
 _OUTLINE = ", ".join(
-    (_READINGS | {"payload": "'null'", "result": "NULL", "error": "NULL"}).values()
+    (
+        _READINGS | {"payload": "'null'", "result": "NULL", "error": "NULL", "failures": "NULL"}
+    ).values()
 )
 
 # A key's holder is always its newest job. Given `=`, the planner may walk the ids instead.
@@ -147,7 +149,10 @@ def in_parts(rows: Sequence[T], text_size: Callable[[T], int]) -> Iterator[Seque
 
 
 def insert(records: Sequence[Record]) -> Iterator[Call]:
-    for part in in_parts(records, lambda each: len(each.payload) + len(each.result or "")):
+    def size(record: Record) -> int:
+        return len(record.payload) + len(record.result or "") + len(record.failures or "")
+
+    for part in in_parts(records, size):
         yield _INSERT(**_columns(part, _TYPES))
 
 
@@ -165,7 +170,8 @@ def page(where: Filter, before: int, limit: int) -> Call:
     SELECT {_COLUMNS}, has_more FROM (
         SELECT *, lead(id) OVER newest IS NOT NULL AS has_more, sum(size) OVER newest - size AS used
         FROM (
-            SELECT *, octet_length(payload) + coalesce(octet_length(result), 0) AS size
+            SELECT *, octet_length(payload) + coalesce(octet_length(result), 0)
+                + coalesce(octet_length(failures), 0) AS size
             FROM betimes.jobs WHERE {_condition(where)} AND id < $before::bigint
             ORDER BY id DESC LIMIT $limit::int + 1
         ) AS found WINDOW newest AS (ORDER BY id DESC)

@@ -9,7 +9,7 @@ from collections.abc import Collection
 from betimes.store.postgres.sql import Call, Sql, numbers, texts
 
 # Advisory locks share one space with the application's, so these start from an unlikely number.
-SCHEMA, SETTINGS, RECEIPTS, LANES = range(0x42657430, 0x42657438, 2)
+SCHEMA, SETTINGS, RECEIPTS, LANES, TALLIES = range(0x42657430, 0x4265743A, 2)
 
 MOST_LOCKS = 256
 """The server has room for a few thousand locks in all, so beyond this one lock covers the kind."""

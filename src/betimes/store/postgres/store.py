@@ -11,6 +11,7 @@ from betimes.errors import Contended
 from betimes.job import Ref
 from betimes.store import holds
 from betimes.store.admission import Answer, Request, jobs_of
+from betimes.store.figures import Figures
 from betimes.store.links import Link
 from betimes.store.postgres import claims, jobs, lanes, presence, receipts, workers
 from betimes.store.postgres.address import Address
@@ -19,6 +20,7 @@ from betimes.store.postgres.borrowed import Borrowed, guard
 from betimes.store.postgres.connection import Rows
 from betimes.store.postgres.database import END_STUCK_SESSIONS, TIMEOUT, Database, Transaction
 from betimes.store.postgres.edit import PostgresEdit
+from betimes.store.postgres.figures import PostgresFigures
 from betimes.store.postgres.sql import Call, Sql, texts
 from betimes.store.protocol import Edit, Use
 from betimes.store.rates import Rate
@@ -44,6 +46,7 @@ class PostgresStore:
         self.clock = self.database.time.clock
         self.address = url
         self.location = self.database.address.shown
+        self.figures: Figures = PostgresFigures(self.database)
         self._ringer = Ringer(self.database)
         self._joined: dict[int, tuple[Listener, str]] = {}
         self._doubts: list[tuple[int, int]] = []

@@ -7,7 +7,7 @@ import msgspec
 from betimes.store import holds, queues
 from betimes.store.links import Executor
 from betimes.store.rates import Rate
-from betimes.store.records import CLAIM_BYTES, Claim, Outcome, Want
+from betimes.store.records import CLAIM_BYTES, KEPT_FAILURES, Claim, Outcome, Want
 from betimes.store.sqlite import heads, lanes
 from betimes.store.sqlite.batches import as_json, execute_rows
 
@@ -49,17 +49,17 @@ SET state = 'done', worker = NULL, started_at = column4, finished_at = column5,
 {_PRESENTED}
 """
 
-_FAILED = f"""
-UPDATE betimes_jobs
-SET state = 'failed', worker = NULL, started_at = column4, finished_at = column5, error = column6
-{_PRESENTED}
+_ERRED = f"""
+worker = NULL, started_at = column4, error = column6, failures = json_insert(
+    json_remove(coalesce(failures, '[]'), '$[#-{KEPT_FAILURES}]'),
+    '$[#]', json_array(attempt, column4, column5, column6)
+)
 """
 
+_FAILED = f"UPDATE betimes_jobs SET state = 'failed', finished_at = column5, {_ERRED} {_PRESENTED}"
+
 _RETRY = f"""
-UPDATE betimes_jobs
-SET state = 'scheduled', worker = NULL, started_at = column4, run_at = column5, error = column6,
-    keeps_turn = 1
-{_PRESENTED}
+UPDATE betimes_jobs SET state = 'scheduled', run_at = column7, keeps_turn = 1, {_ERRED} {_PRESENTED}
 """
 
 _UNSPENT = """
@@ -157,7 +157,7 @@ def settle(db: Executor, outcomes: Sequence[Outcome]) -> tuple[int, int | None]:
         elif end.kind == "failed":
             failed.append((*fence, end.started_at, end.finished_at, end.error))
         elif end.kind == "retry":
-            retry.append((*fence, end.started_at, end.retry_at, end.error))
+            retry.append((*fence, end.started_at, end.finished_at, end.error, end.retry_at))
             waiting.append(claim)
         else:
             unstarted.append((*fence, claim.held_key))

@@ -1,4 +1,4 @@
-"""The SQL for callers: adding, finding, changing and pruning jobs."""
+"""The SQL for callers: adding, reading, changing and pruning jobs."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -7,7 +7,7 @@ import msgspec
 
 from betimes.job import Ref
 from betimes.store.links import Executor
-from betimes.store.records import PAGE_BYTES, Filter, Record, Search, state_in
+from betimes.store.records import PAGE_BYTES, Record
 from betimes.store.sqlite.batches import as_json, execute_rows
 
 
@@ -18,6 +18,7 @@ def _as_json(**stand_ins: str) -> str:
 
 
 _AS_JSON = _as_json()
+_OUTLINE = _as_json(payload="'null'", result="NULL", error="NULL", failures="NULL")
 _RECORD = msgspec.json.Decoder(Record, strict=False)
 
 # A key's holder is always its newest job. Its other unfinished jobs have an index of their own.
@@ -38,7 +39,7 @@ WHERE job.id = {_ID_OF_KEY.format(key="wanted.value")}
 """
 
 _OUTLINES = f"""
-SELECT group_concat({_as_json(payload="'null'", result="NULL", error="NULL")}, char(10))
+SELECT group_concat({_OUTLINE}, char(10))
 FROM json_each(?) AS wanted CROSS JOIN betimes_jobs AS job ON job.id = wanted.value
 """
 
@@ -147,66 +148,17 @@ def prune(db: Executor, now: int, limit: int) -> int:
     return db.execute(_PRUNE, (now, limit)).rowcount
 
 
-def page(db: Executor, where: Filter, before: int, limit: int) -> tuple[list[Record], bool]:
-    # Choosing the ids first keeps payloads out of any sort.
+def load(db: Executor, ids: Sequence[int]) -> list[Record]:
+    """Newest first, and cut short once they are large."""
     sql = f"""
-    SELECT {_AS_JSON} FROM betimes_jobs AS job WHERE id IN (
-        SELECT id FROM betimes_jobs WHERE {_condition(where)} AND id < :before
-        ORDER BY id DESC LIMIT :limit + 1
-    ) ORDER BY id DESC
+    SELECT {_AS_JSON} FROM betimes_jobs AS job WHERE id IN (SELECT value FROM json_each(?))
+    ORDER BY id DESC
     """
-    values = msgspec.structs.asdict(where) | {"before": before, "limit": limit}
     records: list[Record] = []
     size = 0
-    with closing(db.execute(sql, values)) as rows:
+    with closing(db.execute(sql, (as_json(ids),))) as rows:
         for (row,) in rows:
-            if len(records) == limit or size > PAGE_BYTES:
-                return records, True
             records.append(_RECORD.decode(row))
-            size += len(row)
-    return records, False
-
-
-def count(db: Executor, where: Filter) -> int:
-    [(total,)] = db.execute(
-        f"SELECT count(*) FROM betimes_jobs WHERE {_condition(where)}",
-        msgspec.structs.asdict(where),
-    )
-    return int(total)
-
-
-def find(db: Executor, search: Search) -> list[tuple[str, int]]:
-    where = msgspec.structs.replace(search.where, state=None)
-    key, index, onward = "''", "", "id > :id ORDER BY id"
-    if search.is_by_key:
-        # With the prefix as a second lower bound, each batch might start from that.
-        where = msgspec.structs.replace(where, key_prefix=None)
-        key, index = "key", "INDEXED BY betimes_jobs_key"
-        onward = "(key, id) > (:after, :id) AND key < :key_prefix || x'ff' ORDER BY key, id"
-    sql = f"""
-    SELECT json_group_array(json_array({key}, id)) FROM (
-        SELECT key, id FROM betimes_jobs {index}
-        WHERE {_condition(where)} AND {state_in(search.states)} AND id <= :newest AND {onward}
-        LIMIT :limit
-    )"""
-    bounds = {"after": search.key, "id": search.id, "newest": search.newest, "limit": search.limit}
-    [(found,)] = db.execute(sql, msgspec.structs.asdict(search.where) | bounds)
-    return msgspec.json.decode(found, type=list[tuple[str, int]])
-
-
-def _condition(where: Filter) -> str:
-    terms = ["1"]
-    if where.key is not None:
-        terms.append("key = :key")
-    if where.key_prefix is not None:
-        # No UTF-8 text holds the byte FF, so this range is exactly the keys with the prefix.
-        terms.append("key >= :key_prefix AND key < :key_prefix || x'ff'")
-    if where.task is not None:
-        terms.append("task = :task")
-    if where.lane is not None:
-        terms.append("lane = :lane")
-    if where.state == "running":
-        terms.append("worker > 0")
-    elif where.state is not None:
-        terms.append(state_in([where.state]))
-    return " AND ".join(terms)
+            if (size := size + len(row)) > PAGE_BYTES:
+                break
+    return records

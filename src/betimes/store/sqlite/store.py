@@ -11,15 +11,17 @@ import msgspec
 from betimes.clock import Clock
 from betimes.job import Ref
 from betimes.store.admission import Answer, Request
+from betimes.store.figures import Figures
 from betimes.store.links import Executor, Link
 from betimes.store.protocol import Edit, Use
 from betimes.store.rates import Rate
 from betimes.store.receipts import Receipt
 from betimes.store.records import WAKE_WITHIN, Claim, Filter, Outcome, Peer, Record, Search, Want
-from betimes.store.sqlite import backup, borrowed, claims, heads, jobs, lanes, receipts
+from betimes.store.sqlite import backup, borrowed, claims, heads, jobs, lanes, receipts, searches
 from betimes.store.sqlite.bells import Bells
 from betimes.store.sqlite.database import Database
 from betimes.store.sqlite.edit import SqliteEdit
+from betimes.store.sqlite.figures import SqliteFigures
 
 
 class SqliteStore:
@@ -29,6 +31,7 @@ class SqliteStore:
         self.clock = self._own_clock = clock
         self.address = self.location = str(path)
         self.database = Database(path)
+        self.figures: Figures = SqliteFigures(self.database)
         self._bells = Bells(path)
 
     @property
@@ -68,15 +71,15 @@ class SqliteStore:
         self, where: Filter, before: int, limit: int, link: Link | None = None
     ) -> tuple[list[Record], bool]:
         with self._reading(link) as db:
-            return jobs.page(db, where, before, limit)
+            return searches.page(db, where, before, limit)
 
     def count(self, where: Filter, link: Link | None = None) -> int:
         with self._reading(link) as db:
-            return jobs.count(db, where)
+            return searches.count(db, where)
 
     def find(self, search: Search, link: Link | None = None) -> list[tuple[str, int]]:
         with self._reading(link) as db:
-            return jobs.find(db, search)
+            return searches.find(db, search)
 
     def receipt(self, key: str) -> Receipt | None:
         with self.database.read() as db:

@@ -1,0 +1,119 @@
+"""Betimes inside your own ASGI application: its API and dashboard, and a worker."""
+
+import asyncio
+import logging
+import os
+import threading
+from collections.abc import AsyncIterator, Collection, Sequence
+from concurrent.futures import Future
+from contextlib import asynccontextmanager
+from weakref import WeakKeyDictionary
+
+from starlette.types import Receive, Scope, Send
+
+from betimes.app import App
+from betimes.clock import SECOND
+from betimes.errors import StoreError
+from betimes.intake import http_intake
+from betimes.monitor.pulse import Pulse
+from betimes.offers import announce
+from betimes.pipeline.loops import running_loop
+from betimes.server import Server
+from betimes.server.problems import problem
+from betimes.times import Duration, duration
+from betimes.webhooks import addresses
+from betimes.worker import Worker
+from betimes.worker.worker import DEFAULT_LEASE
+
+__all__ = ["Api", "run_worker"]
+
+log = logging.getLogger("betimes")
+
+_pulses: WeakKeyDictionary[App, Pulse] = WeakKeyDictionary()
+
+
+class Api:
+    """The HTTP API, the dashboard and the metrics: `site.mount("/jobs", Api(app))`.
+
+    It needs a `token`, by default `BETIMES_TOKEN`. In its place, `local_only` admits only programs
+    on this machine, which is safe only with no proxy in front. `allow_hosts` are the private
+    addresses that webhooks may reach.
+    """
+
+    def __init__(
+        self,
+        app: App,
+        *,
+        token: str | None = None,
+        local_only: bool = False,
+        allow_hosts: Sequence[str] = (),
+    ) -> None:
+        self._token = token or os.environ.get("BETIMES_TOKEN") or None
+        if self._token is None and not local_only:
+            raise ValueError(
+                "Api needs a token: pass token= or set BETIMES_TOKEN. With no proxy in front, "
+                "local_only=True admits this machine's programs instead"
+            )
+        for host in allow_hosts:
+            addresses.parse_rule(host)
+        self._app = app
+        self._allow_hosts = list(allow_hosts)
+        self._server: Server | None = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await send({"type": "websocket.close"}) if scope["type"] == "websocket" else None
+        try:
+            self._server = self._server or await asyncio.to_thread(self._start)
+        except StoreError as error:
+            log.error("%s", error)
+            # Nobody has been let in yet, so this does not say where the store is.
+            return await problem(StoreError("the store is unavailable"))(scope, receive, send)
+        prefix = scope.get("root_path", "").rstrip("/")
+        path = scope["path"]
+        if f"{path}/".startswith(f"{prefix}/"):
+            path = path.removeprefix(prefix) or "/"
+        await self._server(
+            {**scope, "path": path, "root_path": "", "prefix": prefix}, receive, send
+        )
+
+    def _start(self) -> Server:
+        """At the first request, when the app has all its tasks and its store may be opened."""
+        app = self._app
+        addresses.publish_rules(app.client.store, self._allow_hosts)
+        intake = http_intake(app, self._allow_hosts)
+        return Server(app, intake, self._token, lambda: _pulses.get(app))
+
+
+@asynccontextmanager
+async def run_worker(
+    app: App, *, only: Collection[str] = (), grace: Duration = 30
+) -> AsyncIterator[None]:
+    """Run the app's jobs during the block, such as a lifespan. Async tasks run on the block's loop.
+
+    `only` names the tasks to run. At the end, running jobs have `grace` to finish.
+    """
+    seconds = duration("grace", grace) / SECOND
+    await asyncio.to_thread(announce, app.client.store, app.tasks.values())
+    pulse = Pulse(DEFAULT_LEASE)
+    worker = Worker(app, only=only, pulse=pulse, loop=running_loop())
+    ended: Future[None] = Future()
+    ended.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            worker.run()
+        except BaseException as error:
+            log.exception("the worker has failed, and runs no more jobs")
+            ended.set_exception(error)
+        else:
+            ended.set_result(None)
+
+    threading.Thread(target=work, name="betimes-worker", daemon=True).start()
+    _pulses[app] = pulse
+    try:
+        yield
+    finally:
+        _pulses.pop(app, None)
+        worker.stop(seconds)
+        await asyncio.wrap_future(ended)

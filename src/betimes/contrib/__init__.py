@@ -1,0 +1,1 @@
+"""Betimes in other frameworks."""

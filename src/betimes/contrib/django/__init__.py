@@ -1,0 +1,1 @@
+"""A `django.tasks` backend, and `manage.py betimes`. Add this package to INSTALLED_APPS."""

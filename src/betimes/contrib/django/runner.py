@@ -1,0 +1,59 @@
+"""Django's tasks as those of an app, and running one."""
+
+import traceback
+from collections.abc import Mapping
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+
+from betimes.app import App
+from betimes.contrib.django import databases
+from betimes.contrib.django.framework import base, normalize_json, signals
+from betimes.contrib.django.results import amend, result_of, task_error
+from betimes.current import current_job
+from betimes.retries import Fail
+
+
+def register(app: App, name: str, declared: Any, database: str, given: Mapping[str, Any]) -> None:
+    def handler(**call: Any) -> object:
+        return _run(app, declared)
+
+    def atomic() -> Any:
+        databases.drop_stale(checks=True)
+        return transaction.atomic(database)
+
+    # Django's own backends try a task once, and let nobody else enqueue it.
+    options: Any = {"attempts": 1, "http": False, **given, "name": name}
+    if options.get("transactional") is True:
+        options["transactional"] = atomic
+    app.task(**options)(handler)
+
+
+def _run(app: App, declared: Any) -> object:
+    record = app.client.store.get(current_job().id)
+    assert record is not None
+    result, sender = result_of(declared, record), type(declared.get_backend())
+    context = [base.TaskContext(task_result=result)] if declared.takes_context else []
+    databases.drop_stale(checks=True)
+    try:
+        signals.task_started.send(sender, task_result=result)
+        value = normalize_json(declared.call(*context, *result.args, **result.kwargs))
+    except BaseException as error:
+        if record.attempt >= record.attempts or isinstance(error, Fail):
+            path = f"{type(error).__module__}.{type(error).__qualname__}"
+            result.errors.append(task_error(path, traceback.format_exc()))
+            _finish(sender, result, "FAILED", None)
+        raise
+    else:
+        _finish(sender, result, "SUCCESSFUL", value)
+        return value
+    finally:
+        databases.drop_stale(checks=False)
+
+
+def _finish(sender: type, result: Any, status: str, value: object) -> None:
+    status = base.TaskResultStatus[status]
+    amend(result, status=status, finished_at=timezone.now(), _return_value=value)
+    # A receiver's error is logged, and is not the task's.
+    signals.task_finished.send_robust(sender, task_result=result)

@@ -1,0 +1,83 @@
+"""What a worker says of itself, and what all of them add up to."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import msgspec
+
+from betimes.clock import SECOND
+from betimes.store import Peer, Store
+
+LONGEST_QUIET = 5 * SECOND
+"""A worker reports this often even if nothing has changed."""
+
+
+class StageLoad(msgspec.Struct, frozen=True):
+    """`busy`, `blocked` and `rate` are means over the last few seconds."""
+
+    name: str
+    workers: int
+    queued: int
+    busy: float
+    """How many workers were in the function."""
+    blocked: float
+    """How many were waiting for room in the next stage's queue."""
+    rate: float
+
+
+# Nodes of two releases may read each other's, so a new field needs a default.
+class Status(msgspec.Struct, frozen=True):
+    host: str
+    pid: int
+    started_at: int
+    jobs: int
+    stages: dict[str, list[StageLoad]]
+    """For each task whose stages are open."""
+    pipelines: list[str]
+    rates: dict[str, float]
+    """By queue."""
+    is_stuck: bool
+    at: int = 0
+
+
+class Member(NamedTuple):
+    peer: Peer
+    status: Status | None
+    """None until its first report."""
+    is_well: bool
+
+
+def members(store: Store) -> list[Member]:
+    texts, found = store.figures.statuses(), []
+    for peer in store.peers():
+        status = msgspec.json.decode(texts.get(peer.id, "null"), type=Status | None)
+        is_well = status is None or (
+            not status.is_stuck and store.clock.now() - status.at < LONGEST_QUIET + peer.lease
+        )
+        found.append(Member(peer, status, is_well and not peer.exited))
+    return found
+
+
+def statuses(everyone: Iterable[Member]) -> list[Status]:
+    return [member.status for member in everyone if member.status and member.is_well]
+
+
+def stages_by_task(everyone: Iterable[Member]) -> dict[str, list[StageLoad]]:
+    found: dict[str, dict[str, list[StageLoad]]] = defaultdict(lambda: defaultdict(list))
+    for status in statuses(everyone):
+        for task, stages in status.stages.items():
+            for stage in stages:
+                found[task][stage.name].append(stage)
+    return {task: list(map(_together, found[task].values())) for task in sorted(found)}
+
+
+def bottleneck(stages: list[StageLoad]) -> StageLoad | None:
+    """The stage whose workers are busy for the largest share of their time, if any is at work."""
+    busiest = max(stages, key=lambda stage: stage.busy / (stage.workers or 1))
+    return busiest if busiest.busy else None
+
+
+def _together(same: list[StageLoad]) -> StageLoad:
+    names, *numbers = zip(*map(msgspec.structs.astuple, same), strict=True)
+    return StageLoad(names[0], *map(sum, numbers))

@@ -1,0 +1,5 @@
+"""The dashboard."""
+
+from betimes.server.ui.pages import Dashboard
+
+__all__ = ["Dashboard"]

@@ -1,0 +1,97 @@
+"""The figures on PostgreSQL."""
+
+from collections.abc import Mapping, Sequence
+from itertools import starmap
+
+import msgspec
+
+from betimes.store.figures import DUE, Pile, Tally
+from betimes.store.postgres import locks
+from betimes.store.postgres.claims import FIRSTS
+from betimes.store.postgres.database import Database
+from betimes.store.postgres.sql import Sql, numbers
+from betimes.store.records import MAX_ID
+
+CENSUS_TIMEOUT = 60.0
+
+_UNSYNCED = Sql("SET LOCAL synchronous_commit = off")()
+
+_STATUS = Sql("UPDATE betimes.workers SET status = $status WHERE id = $worker")
+
+_ADD = Sql("""
+INSERT INTO betimes.tallies AS old (step, slot, task, name, amount)
+SELECT (new->>0)::bigint, (new->>1)::bigint, new->>2, new->>3, (new->>4)::float8
+FROM json_array_elements($tallies::json) AS new
+ON CONFLICT (step, slot, task, name) DO UPDATE SET amount = old.amount + excluded.amount
+""")
+
+_DROP = Sql("""
+DELETE FROM betimes.tallies USING unnest($steps::bigint[], $slots::bigint[]) AS oldest(step, slot)
+WHERE tallies.step = oldest.step AND tallies.slot < oldest.slot
+""")
+
+_STATUSES = Sql("SELECT id, status FROM betimes.workers WHERE status IS NOT NULL")()
+
+_TALLIES = Sql("""
+SELECT coalesce(json_agg(json_build_array(step, slot, task, name, amount)), '[]')::text
+FROM betimes.tallies WHERE step = $step
+""")
+
+
+def _bar(run_at: str) -> str:
+    later = f"least(({run_at} - $now::bigint - 1) / $step::bigint, $bars::bigint)"
+    return f"CASE WHEN {run_at} <= $now::bigint THEN {DUE} ELSE {later} END"
+
+
+_LEVEL = """
+FROM betimes.jobs WHERE state = 'scheduled' AND queue = firsts.queue AND priority = firsts.priority
+"""
+
+_CENSUS = Sql(f"""
+WITH RECURSIVE {FIRSTS}, other AS (
+    SELECT queue, state, {_bar("run_at")} AS bar, run_at, id FROM betimes.jobs
+    WHERE state = 'behind'
+    UNION ALL SELECT queue, state, 0, run_at, id FROM betimes.jobs WHERE state = 'running'
+    UNION ALL SELECT queue, state, 0, run_at, id FROM betimes.jobs
+    WHERE state IN ('failed', 'paused')
+)
+SELECT queue, 'scheduled', bar, (
+    SELECT count(*) {_LEVEL}
+        AND run_at > CASE bar WHEN {DUE} THEN -1 ELSE $now + bar * $step END
+        AND run_at <= CASE bar WHEN $bars THEN {MAX_ID} ELSE $now + (bar + 1) * $step END
+), run_at, id
+FROM firsts, LATERAL (SELECT max(run_at) AS last_at {_LEVEL}) AS last,
+    generate_series({_bar("firsts.run_at")}, {_bar("last_at")}) AS bar
+UNION ALL
+SELECT queue, state, bar, count(*), min(run_at), (min(ARRAY[run_at, id]))[2] FROM other
+GROUP BY queue, state, bar
+""")
+
+
+class PostgresFigures:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def report(
+        self, worker: int, status: str, tallies: Sequence[Tally], oldest: Mapping[int, int]
+    ) -> None:
+        adding = [
+            locks.whole(locks.TALLIES),
+            _ADD(tallies=msgspec.json.encode(tallies).decode()),
+            _DROP(steps=numbers(oldest), slots=numbers(oldest.values())),
+        ]
+        # The worker's row comes last, because its claims wait while that is locked.
+        self._database.run(
+            _UNSYNCED, *adding * bool(tallies), _STATUS(worker=worker, status=status)
+        )
+
+    def statuses(self) -> dict[int, str]:
+        return dict(self._database.read(_STATUSES))
+
+    def tallies(self, step: int) -> list[Tally]:
+        [(found,)] = self._database.read(_TALLIES(step=step))
+        return msgspec.json.decode(found, type=list[Tally])
+
+    def census(self, now: int, step: int, bars: int) -> list[Pile]:
+        rows = self._database.read(_CENSUS(now=now, step=step, bars=bars), timeout=CENSUS_TIMEOUT)
+        return [pile for pile in starmap(Pile, rows) if pile.count]
