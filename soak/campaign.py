@@ -1,0 +1,71 @@
+"""One campaign on one store, from the first start to the audit."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from soak import audit, faults, probes, workload
+from soak.client import Client
+from soak.rig import Rig, rig
+
+CLIENTS = 6
+CRASH_EVERY = 45
+
+Loop = Callable[[threading.Event], None]
+
+
+def run(store: str, seconds: float, seed: int, folder: Path, mutants: Sequence[str]) -> Path:
+    """Returns the history's path."""
+    with rig(store, folder, mutants) as made:
+        client = partial(Client, made, seed=seed)
+        probe = client("probe")
+        probes.downtime(probe)
+        probes.start(made, made.all_nodes)
+        probes.trouble(probe)
+        # Once in the calm, where another worker is sure to take the job over.
+        faults.strike(probe, "freeze a worker in a job", faults.strand)
+        workload.orphan(probe)
+        with _running([partial(_revive, made)]):
+            loops: list[Loop] = [partial(workload.work, client(f"c{n}")) for n in range(CLIENTS)]
+            loops += [
+                partial(faults.inflict, client(f"f{n}"), faults.of_nodes(), 1.4) for n in (1, 2)
+            ]
+            loops.append(partial(faults.inflict, client("f3"), faults.of_store(made), 3))
+            loops.append(partial(_crash, client("crash")))
+            with _running(loops) as watch:
+                watch(seconds)
+            audit.drain(probe)
+            # A node that starts late may yet act on a request, or find a job to free.
+            probes.wait_for(lambda: all(node.is_up() for node in made.all_nodes), 60)
+            audit.drain(probe)
+            audit.record(made)
+            probes.memory(probe)
+        return made.history.path
+
+
+@contextmanager
+def _running(loops: list[Loop]) -> Iterator[Callable[[float], object]]:
+    """Gives a function that waits for some seconds, or until a loop fails."""
+    stop = threading.Event()
+    with ThreadPoolExecutor(len(loops)) as pool:
+        futures = [pool.submit(loop, stop) for loop in loops]
+        try:
+            yield lambda seconds: wait(futures, seconds, FIRST_EXCEPTION)
+        finally:
+            stop.set()
+    for future in futures:
+        future.result()
+
+
+def _revive(made: Rig, stop: threading.Event) -> None:
+    while not stop.wait(0.1):
+        made.revive()
+
+
+def _crash(client: Client, stop: threading.Event) -> None:
+    while not stop.is_set():
+        client.enqueue("python", "crash", 2)
+        stop.wait(CRASH_EVERY)

@@ -1,0 +1,46 @@
+"""What the store holds at the end, against what callers were told."""
+
+from collections import Counter
+
+from soak.checker.facts import Facts, Findings, may_have_acted
+
+
+def accepted_means_stored(facts: Facts) -> Findings:
+    for job in facts.jobs:
+        call, ids = job.enqueue, [row["id"] for row in job.rows]
+        if call["outcome"] == "ok" and call["id"] not in ids:
+            yield "lost", f"{job.name} was accepted as job {call['id']}, but is stored as {ids}"
+        if len(ids) > 1:
+            yield "stored-twice", f"{job.name} was one request, but is stored as {ids}"
+        if not may_have_acted(call) and (ids or job.starts):
+            yield "phantom", f"{job.name} exists, though its enqueue was {call['outcome']}"
+        if any(control["outcome"] == "not_found" for control in job.controls):
+            yield "lost", f"{job.name} was accepted, and then a control did not find it"
+    for event in facts.of["damage"]:
+        yield "damaged", event["what"]
+    for call in facts.of["enqueue"] + facts.of["control"] + facts.of["hit"]:
+        if call.get("status") == 500:
+            yield "server-error", f"a request was neither stored nor refused in order: {call}"
+
+
+def hits_are_stored(facts: Facts) -> Findings:
+    views = _views(facts)
+    for page, count in Counter(h["page"] for h in facts.of["hit"] if h["outcome"] == "ok").items():
+        if views[page] < count:
+            yield "hit-lost", f"{page} had {count} hits acknowledged, and has {views[page]} views"
+
+
+def exactly_once(facts: Facts) -> Findings:
+    for job in facts.jobs:
+        if job.task == "deposit":
+            written = [row["run"] for row in job.ledger]
+            if written != ([job.rows[0]["result"]] if job.state == "done" else []):
+                yield "not-once", f"{job.name} is {job.state}, and has the writes of runs {written}"
+    sent = Counter(hit["page"] for hit in facts.of["hit"] if may_have_acted(hit))
+    for page, count in _views(facts).items():
+        if count > sent[page]:
+            yield "hit-twice", f"{page} had at most {sent[page]} hits, and has {count} views"
+
+
+def _views(facts: Facts) -> Counter[str]:
+    return Counter({page: n for report in facts.of["views"] for page, n in report["pages"].items()})

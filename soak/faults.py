@@ -1,0 +1,181 @@
+"""The faults. Each returns whether it found something to strike, and only then is it counted."""
+
+import fcntl
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
+
+import psutil
+
+from soak import history
+from soak.client import Client
+from soak.rig import LEASE, Rig
+
+Fault = Callable[[Client], bool]
+
+
+def inflict(client: Client, faults: dict[str, Fault], gap: float, stop: threading.Event) -> None:
+    """Deal from a shuffled deck, so that a short campaign has every kind too."""
+    while faults:
+        for name in client.random.sample(list(faults), len(faults)):
+            if stop.wait(gap * client.random.uniform(0.3, 1.7)):
+                return
+            strike(client, name, faults[name])
+
+
+def strike(client: Client, name: str, fault: Fault) -> None:
+    began = time.time()
+    if fault(client):
+        client.rig.history.note("fault", fault=name, began=began)
+
+
+def of_nodes() -> dict[str, Fault]:
+    return {
+        "kill a worker": partial(_kill_child, "worker"),
+        "kill a server": partial(_kill_child, "http"),
+        "kill a node": partial(_end_node, signal.SIGKILL),
+        "stop a node": partial(_end_node, signal.SIGTERM),
+        "freeze a worker": partial(_freeze_child, "worker"),
+        "freeze a server": partial(_freeze_child, "http"),
+        "freeze a node": _freeze_node,
+        "freeze a worker in a job": strand,
+    }
+
+
+def of_store(rig: Rig) -> dict[str, Fault]:
+    faults: dict[str, Fault] = {"fill the volume": _fill} if rig.volume.is_mounted else {}
+    if rig.database is None:
+        return faults | {"lock the store": _lock}
+    return faults | {
+        "restart the database": partial(_restart, signal.SIGINT),
+        "stop the database at once": partial(_restart, signal.SIGQUIT),
+        "kill a database process": _kill_backend,
+        "freeze the database": _freeze_database,
+    }
+
+
+def strand(client: Client) -> bool:
+    """Freeze a worker in the middle of a job, until another has finished that job."""
+    rig = client.rig
+    start = rig.history.size()
+    name = client.enqueue("python", "timer", 0, seconds=0.5)["name"]
+
+    def await_own(kind: str, seconds: float) -> history.Event | None:
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            for event in history.read(rig.history.path, start):
+                if event["kind"] == kind and event["name"] == name:
+                    return event
+            time.sleep(0.05)
+        return None
+
+    if (begin := await_own("begin", 2)) is None:
+        return False
+    found = [each for node in rig.nodes for each in node.processes() if each.pid == begin["pid"]]
+    # Frozen with SQLite's lock, it would keep all others from taking the job.
+    with _frozen(rig, found, between_writes=rig.database is None) as is_frozen:
+        await_own("end", 4 * LEASE)
+        time.sleep(0.1)
+    return is_frozen
+
+
+def _kill_child(role: str, client: Client) -> bool:
+    return _signal([client.random.choice(client.rig.all_nodes).child(role)], signal.SIGKILL)
+
+
+def _end_node(how: signal.Signals, client: Client) -> bool:
+    processes = client.random.choice(client.rig.all_nodes).processes()
+    return _signal(processes if how == signal.SIGKILL else processes[:1], how)
+
+
+def _freeze_child(role: str, client: Client) -> bool:
+    return _freeze(client, [client.random.choice(client.rig.all_nodes).child(role)])
+
+
+def _freeze_node(client: Client) -> bool:
+    return _freeze(client, client.random.choice(client.rig.all_nodes).processes())
+
+
+def _fill(client: Client) -> bool:
+    rig = client.rig
+    if rig.database is None:
+        # A log that has grown is written over from its start, and needs no new space.
+        with _write_lock(rig):
+            rig.query("PRAGMA wal_checkpoint(TRUNCATE)")
+    with rig.volume.full():
+        time.sleep(0.5 + _span(client))
+    return True
+
+
+def _lock(client: Client) -> bool:
+    with _write_lock(client.rig):
+        time.sleep(_span(client))
+    return True
+
+
+def _restart(how: signal.Signals, client: Client) -> bool:
+    database = client.rig.database
+    assert database is not None
+    with database.lock:
+        if is_up := bool(database.processes()):
+            database.stop(how)
+    return is_up
+
+
+def _kill_backend(client: Client) -> bool:
+    database = client.rig.database
+    assert database is not None
+    children = database.processes()[1:]
+    return bool(children) and _signal([client.random.choice(children)], signal.SIGKILL)
+
+
+def _freeze_database(client: Client) -> bool:
+    database = client.rig.database
+    assert database is not None
+    return _freeze(client, database.processes())
+
+
+def _freeze(client: Client, processes: Sequence[psutil.Process | None]) -> bool:
+    seconds = _span(client)
+    with _frozen(client.rig, processes) as is_frozen:
+        time.sleep(seconds * is_frozen)
+    return is_frozen
+
+
+@contextmanager
+def _frozen(
+    rig: Rig, processes: Sequence[psutil.Process | None], *, between_writes: bool = False
+) -> Iterator[bool]:
+    began = time.time()
+    try:
+        with _write_lock(rig) if between_writes else nullcontext():
+            is_frozen = _signal(processes, signal.SIGSTOP)
+            time.sleep(0.02)
+        yield is_frozen
+    finally:
+        _signal(processes, signal.SIGCONT)
+        rig.history.note("thaw", began=began, pids=[each.pid for each in processes if each])
+
+
+@contextmanager
+def _write_lock(rig: Rig) -> Iterator[None]:
+    with open(f"{rig.db}-lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _signal(processes: Sequence[psutil.Process | None], number: signal.Signals) -> bool:
+    has_struck = False
+    for process in filter(None, processes):
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+            has_struck = True
+    return has_struck
+
+
+def _span(client: Client) -> float:
+    """Within a lease, about its end, or well past it."""
+    return LEASE * client.random.choice([0.15, 0.15, 1, 1.7]) * client.random.uniform(0.7, 1.3)

@@ -1,0 +1,134 @@
+"""Ways to break the engine on SQLite, to show that the checker notices. Only `app.py` uses them."""
+
+import sqlite3
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from betimes import Pipeline, StoreError
+from betimes.store import NewJob, changes
+from betimes.store.sqlite import claims
+from betimes.store.sqlite.store import SqliteStore
+from betimes.transactions import JobTransaction
+
+ALL: dict[str, Callable[[], None]] = {}
+
+
+def mutant(apply: Callable[[], None]) -> None:
+    ALL[apply.__name__.replace("_", "-")] = apply
+
+
+def _around(owner: object, name: str) -> Callable[[Callable[..., Any]], None]:
+    """Replace a function by one that is given the original first."""
+    original = getattr(owner, name)
+    return lambda new: setattr(owner, name, lambda *args, **named: new(original, *args, **named))
+
+
+def _rewrite(statement: str, old: str, new: str) -> None:
+    text = getattr(claims, statement)
+    assert old in text, f"{statement} has changed, and this mutant must follow it"
+    setattr(claims, statement, text.replace(old, new))
+
+
+@mutant
+def acknowledges_first() -> None:
+    @_around(SqliteStore, "add")
+    def _(add: Any, store: SqliteStore, requests: Any) -> Any:
+        with suppress(InterruptedError), store.edit() as edit:
+            answers = edit.add(requests)
+            raise InterruptedError
+        threading.Timer(0.5, add, (store, requests)).start()
+        return answers
+
+
+@mutant
+def fires_early() -> None:
+    @_around(SqliteStore, "claim")
+    def _(claim: Any, *args: Any) -> Any:
+        return [[replace(each, run_at=each.run_at - 50_000) for each in of] for of in claim(*args)]
+
+
+@mutant
+def newest_first() -> None:
+    _rewrite("_SELECT", "priority DESC, run_at, id", "priority DESC, run_at DESC, id")
+
+
+@mutant
+def ignores_lanes() -> None:
+    @_around(NewJob, "record")
+    def _(record: Any, *args: Any) -> Any:
+        return replace(record(*args), lane=None)
+
+
+@mutant
+def writes_outside() -> None:
+    @_around(JobTransaction, "connection")
+    def _(_: Any, transaction: JobTransaction) -> Any:
+        return sqlite3.connect(transaction.store.address, isolation_level=None)
+
+
+@mutant
+def cancel_lies() -> None:
+    @_around(changes, "_apply")
+    def _(apply: Any, edit: Any, ref: Any, control: Any) -> Any:
+        before, after = edit.get(ref), apply(edit, ref, control)
+        if after is not None and after.state == "cancelled":
+            edit.update([before])
+        return after
+
+
+@mutant
+def no_fence() -> None:
+    _rewrite("_DONE", "AND claims = column2 AND +worker = column3", "")
+
+
+@mutant
+def hoards_jobs() -> None:
+    rows: list[Any] = []
+
+    @_around(SqliteStore, "heads")
+    def _(heads: Any, store: SqliteStore, until: int) -> Any:
+        with store.database.read() as db:
+            newer = "SELECT id, payload FROM betimes_jobs WHERE id > ? ORDER BY id"
+            rows.extend(db.execute(newer, (rows[-1][0] if rows else 0,)).fetchall())
+        return heads(store, until)
+
+
+@mutant
+def hoards_input() -> None:
+    @_around(Pipeline, "run")
+    def _(run: Any, pipeline: Any, items: Any) -> Any:
+        return run(pipeline, list(items))
+
+
+@mutant
+def one_queue() -> None:
+    @_around(SqliteStore, "heads")
+    def _(heads: Any, store: SqliteStore, until: int) -> Any:
+        found = heads(store, until)
+        return {"task:slow": found["task:slow"]} if "task:slow" in found else found
+
+
+@mutant
+def crash_fails_neighbours() -> None:
+    _rewrite("_PUT_BACK", "state = 'scheduled'", "state = 'failed'")
+
+
+@mutant
+def consumes_unserved() -> None:
+    @_around(SqliteStore, "beat")
+    def _(beat: Any, store: SqliteStore, worker: int) -> Any:
+        with suppress(StoreError), store.database.write(synced=False) as db:
+            db.execute("UPDATE betimes_jobs SET state = 'failed' WHERE task = 'orphan'")
+        return beat(store, worker)
+
+
+@mutant
+def open_door() -> None:
+    from betimes.server import access
+
+    for check in ("check_token", "check_local"):
+        _around(access, check)(lambda *_: None)

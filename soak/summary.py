@@ -1,0 +1,31 @@
+"""What a history holds, in figures."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from soak.history import Event
+
+
+def lines(events: Sequence[Event]) -> Iterator[str]:
+    faults = Counter(event["fault"] for event in events if event["kind"] == "fault")
+    yield f"  {faults.total():,} faults"
+    for name, count in sorted(faults.items()):
+        yield f"  {count:9,}  {name}"
+    calls: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for event in events:
+        if event["kind"] == "enqueue":
+            where = " in a lane" if event["lane"] else ""
+            calls[f"enqueue {event['task']}{where}"][event["outcome"]] += 1
+        elif event["kind"] in ("control", "hit"):
+            calls[event.get("verb", "hit")][event["outcome"]] += 1
+        elif event["kind"] == "intrusion":
+            calls["request with no right"][f"status {event['status']}"] += 1
+    yield f"  {sum(each.total() for each in calls.values()):,} operations"
+    for name, outcomes in sorted(calls.items()):
+        detail = ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.most_common())
+        yield f"  {outcomes.total():9,}  {name}: {detail}"
+    kinds = Counter(event["kind"] for event in events)
+    yield (
+        f"  {kinds['begin']:,} runs began, {kinds['begin'] - kinds['end']:,} of them did not end, "
+        f"and {kinds['delivery']:,} webhooks arrived"
+    )
