@@ -1,18 +1,17 @@
 """Jobs accepted over HTTP, each synced before its answer. The load comes from wrk."""
 
 import re
-import shutil
-import statistics
 import subprocess
-import sys
 from pathlib import Path
 
-from benchmarks import harness
-from benchmarks.harness import ROUNDS, spread, verdict
+from benchmarks import harness, install
+from benchmarks.harness import ROUNDS
+from benchmarks.table import Table
 from benchmarks.tasks import app
 from tests.support.daemons import free_port, is_listening
 
 SECONDS = 5
+RATE = "Requests a second"
 QUERY = "/?delay=3600&operate=build&village=7&house=farm"
 SCRIPT = """
 wrk.method = "POST"
@@ -20,21 +19,21 @@ wrk.body = '{"task": "build", "delay": 3600, "payload": {"village": 7, "house": 
 """
 
 
-def run() -> None:
-    """requests a second on 64 connections, beside an empty ASGI handler on Granian"""
-    if not shutil.which("wrk"):
-        sys.exit("this benchmark needs wrk: apt-get install wrk, or brew install wrk")
-    rates: dict[str, list[float]] = {"empty handler": [], "short form": [], "POST /v1/jobs": []}
+def run() -> Table:
+    """Synced accepts a second over HTTP, from `wrk` on 64 connections"""
+    install.require(["wrk"])
+    empty, short, long = [], [], []
     for _ in range(ROUNDS):
-        rates["empty handler"].append(_empty())
-        rates["short form"].append(_betimes(QUERY, posts=False))
-        rates["POST /v1/jobs"].append(_betimes("/v1/jobs", posts=True))
-    for name, values in rates.items():
-        print(f"  {name:<14} {spread(values)}")
-    empty = statistics.median(rates.pop("empty handler"))
-    for name, values in rates.items():
-        share = statistics.median(values) / empty
-        verdict(f"{name} at 35% of the empty handler ({share:.0%})", share >= 0.35)
+        empty.append(_empty())
+        short.append(_betimes(QUERY, posts=False))
+        long.append(_betimes("/v1/jobs", posts=True))
+    table = Table("Server", notes=[f"{install.version('Granian')}."])
+    table.add(bare := "An empty handler on Granian", {RATE: empty})
+    for form, rates in (("the short form", short), ("POST /v1/jobs", long)):
+        table.add(name := f"Betimes, {form}", {RATE: rates})
+        share = table.median(name, RATE) / table.median(bare, RATE)
+        table.target(f"35% of the empty handler, by {form}", f"{share:.0%}", share >= 0.35)
+    return table
 
 
 def _betimes(path: str, *, posts: bool) -> float:
@@ -49,7 +48,7 @@ def _empty() -> float:
     command = ("granian", "--interface=asginl", "--loop=uvloop", "--http=1", "--no-ws")
     with (
         harness.scratch() as folder,
-        harness.process(folder, *command, f"--port={port}", "benchmarks.peers:empty"),
+        harness.process(folder, *command, f"--port={port}", "benchmarks.work:empty"),
     ):
         harness.until(lambda: is_listening(port))
         return _load(folder, port, QUERY, posts=False)[1]

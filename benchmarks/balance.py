@@ -5,7 +5,8 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from benchmarks.harness import ROUNDS, spread, verdict
+from benchmarks.harness import ROUNDS
+from benchmarks.table import Table
 from benchmarks.work import Load, compute, fetch, store
 from betimes import Pipeline
 
@@ -20,8 +21,8 @@ FIRST: Load = (0.02, 15_000, 0.002)
 SECOND: Load = (0.002, 15_000, 0.04)
 
 
-def run() -> None:
-    """items a second over 8 s from a cold start, then 8 s after the slow wait moves to the end"""
+def run() -> Table:
+    """Items a second over 8 s from a cold start, and the next 8 s after the bottleneck moves"""
     loads = [FIRST, SECOND]
     auto: list[list[float]] = []
     fixed: list[dict[Setting, list[float]]] = [
@@ -32,12 +33,16 @@ def run() -> None:
         for load, finalists in zip(loads, fixed, strict=True):
             for setting, rates in finalists.items():
                 rates += _rates(setting, [load], SECONDS)
-    for phase, name in enumerate(("from a cold start", "after the move")):
+    table = Table("Workers")
+    for phase, name in enumerate(("From a cold start", "After the move")):
         ours = [each[phase] for each in auto]
         best, theirs = max(fixed[phase].items(), key=lambda each: statistics.median(each[1]))
-        print(f"  {name}: auto {spread(ours)}, fixed at {best} {spread(theirs)}")
+        table.add("Betimes, auto", {name: ours})
+        table.add("The best fixed setting", {name: theirs})
+        table.notes.append(f"{name}, the best fixed setting is {best}.")
         share = statistics.median(ours) / statistics.median(theirs)
-        verdict(f"85% of the best fixed setting ({share:.0%})", share >= 0.85)
+        table.target(f"{name}, 85% of the best fixed setting", f"{share:.0%}", share >= 0.85)
+    return table
 
 
 def _search(load: Load) -> set[Setting]:

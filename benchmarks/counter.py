@@ -16,7 +16,9 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.harness import ROUNDS, process, scratch, spread, until, verdict
+from benchmarks.harness import ROUNDS, process, scratch, until
+from benchmarks.install import require, version
+from benchmarks.table import Table, shown
 from betimes import App
 from betimes.counter import reports, sites
 from betimes.counter.database import Database
@@ -32,14 +34,14 @@ SECONDS = 10
 EMPTY_GIF = "server { listen 80; access_log hits; location / { empty_gif; } }"
 AGENTS = [
     f"Mozilla/5.0 ({system}) AppleWebKit/537.36 (KHTML, like Gecko) "
-    f"Chrome/{version}.0.0.0 Safari/537.36"
+    f"Chrome/{release}.0.0.0 Safari/537.36"
     for system in (
         "Windows NT 10.0; Win64; x64",
         "X11; Linux x86_64",
         "Linux; Android 10; K",
         "Macintosh; Intel Mac OS X 10_15_7",
     )
-    for version in range(100, 150)
+    for release in range(100, 150)
 ]
 
 # 100,000 visitors on 200 user agents, 5,000 pages and 500 referrers. wrk makes them beforehand.
@@ -63,8 +65,9 @@ function request() at = at %% #requests + 1; return requests[at] end
 """
 
 
-def hits() -> None:
-    """synced hits a second on 64 connections while folding, beside nginx's empty_gif with a log"""
+def hits() -> Table:
+    """Hits a second on 64 connections, synced and being folded, beside `empty_gif` with a log"""
+    require(["wrk"])
     rates: dict[tuple[str, str], list[float]] = {}
     ages, delays = [], []
     for _ in range(ROUNDS):
@@ -81,18 +84,22 @@ def hits() -> None:
                     rates.setdefault((connection, "Betimes"), []).append(rate)
                     until(lambda engine=engine: not engine.backlog_age())
                     assert answered < _views(engine.database) <= answered + 65
+    table = Table("Server")
+    columns = {"keep-alive": "Hits a second", "close": "With a new connection for each"}
     for (connection, name), values in rates.items():
-        print(f"  {name:<8} {connection:<11} {spread(values)}")
+        table.add(name, {columns[connection]: values, "Synced": "no" if name == "nginx" else "yes"})
     ratio = statistics.median(rates["keep-alive", "Betimes"]) / statistics.median(
         rates["keep-alive", "nginx"]
     )
-    verdict(f"a sixth of nginx ({ratio:.0%})", ratio >= 1 / 6)
-    verdict(f"under load, no hit waits 2 s to be folded ({max(ages):.2f} s)", max(ages) < 2)
-    verdict(f"at rest, hit to report under 2 s ({spread(delays, '.2f')})", max(delays) < 2)
+    table.target("A sixth of nginx", f"{ratio:.0%}", ratio >= 1 / 6)
+    table.target("Under that load, no hit waits 2 s", f"{max(ages):.2f} s", max(ages) < 2)
+    table.target("At rest, a hit is reported within 2 s", f"{shown(delays)} s", max(delays) < 2)
+    table.notes.append(f"{version('nginx')}.")
+    return table
 
 
-def importing() -> None:
-    """lines a second of a 1,000,000-line log, with start-up, beside GoAccess"""
+def importing() -> Table:
+    """Lines a second of a 1,000,000-line log in which two thirds are views, with start-up"""
     count, goaccess = 1_000_000, find("goaccess", "goaccess")
     rates: dict[str, list[float]] = {"Betimes": [], "GoAccess": []}
     with scratch() as folder:
@@ -120,14 +127,16 @@ def importing() -> None:
                 said = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
                 rates[name].append(count / (time.perf_counter() - began))
                 assert count == (said.get("lines") or said["general"]["valid_requests"])
-    for name, values in rates.items():
-        print(f"  {name:<9}{spread(values)}")
+    table = Table(rows={name: {"Lines a second": values} for name, values in rates.items()})
     ours, theirs = map(statistics.median, rates.values())
-    verdict(f"at least GoAccess ({ours / theirs:.2f} x)", ours >= theirs)
+    table.target("At least GoAccess", f"{ours / theirs:.2f} times", ours >= theirs)
+    table.notes.append(f"{version('GoAccess')}.")
+    return table
 
 
-def reporting() -> None:
-    """each 30-day report over 10,000,000 hits, with 5,000 pages and referrers"""
+def reporting() -> Table:
+    """Each 30-day report over 10,000,000 hits, in the caller's process"""
+    table = Table("Report")
     chance, first = random.Random(0), int(time.time()) // 86_400 * 1_440 - 29 * 1_440
     weights = list(accumulate(1 / rank for rank in range(1, 5_001)))
     with scratch() as folder, _database(folder / "betimes.db") as (database, site):
@@ -166,13 +175,14 @@ def reporting() -> None:
                 with database.read() as db:
                     rows = reports.report(db, site, by, reports.period(site))
                 times.append((time.perf_counter() - began) * 1000)
-            print(f"  {by:<9}{len(rows):>6,} rows, {spread(times, '.1f')} ms")
+            table.add(by, {"Rows": f"{len(rows):,}", "Time, ms": times})
             slowest = max(slowest, statistics.median(times))
-    verdict(f"under 50 ms ({slowest:.0f})", slowest < 50)
+    table.target("The slowest under 50 ms", f"{slowest:.0f} ms", slowest < 50)
+    return table
 
 
-def idle() -> None:
-    """memory and CPU of all of an idle counter's processes, over 20 s after a hit"""
+def idle() -> Table:
+    """Resident memory of an idle counter's three processes, and their CPU over 20 s after a hit"""
     with scratch() as folder, _counter(folder) as (engine, port, pid):
         _hit_to_report(engine, port)
         family = [parent := psutil.Process(pid), *parent.children(recursive=True)]
@@ -180,8 +190,10 @@ def idle() -> None:
         time.sleep(20)
         share = (sum(sum(each.cpu_times()[:2]) for each in family) - before) / 20
         size = sum(each.memory_info().rss for each in family) / 1e6
-    verdict(f"under 1% of a core ({share:.2%})", share < 0.01)
-    verdict(f"under 200 MB ({size:.0f})", size < 200)
+    table = Table(rows={"Betimes": {"Memory, MB": size, "% of a core": share * 100}})
+    table.target("Under 1% of a core", f"{share:.2%}", share < 0.01)
+    table.target("Under 200 MB", f"{size:.0f} MB", size < 200)
+    return table
 
 
 @contextmanager

@@ -4,17 +4,22 @@ import time
 
 import psutil
 
-from benchmarks.harness import fill, scratch, server, verdict
+from benchmarks.harness import fill, scratch, server
+from benchmarks.table import Table
 
 SECONDS = 20
 
 
-def run() -> None:
-    """resident memory and CPU of an idle server, empty and with 1,000,000 timers waiting"""
+def run() -> Table:
+    """Resident memory of an idle server's three processes, and their CPU over 20 s"""
     empty, empty_cpu = _idle(0)
     full, full_cpu = _idle(1_000_000)
-    verdict(f"within 10 MB of the empty server ({full - empty:+.1f})", full - empty <= 10)
-    verdict("under 1% of a core", max(empty_cpu, full_cpu) < 1)
+    table, cpu = Table("Timers waiting"), max(empty_cpu, full_cpu)
+    table.add("Betimes, none", {"Memory, MB": empty, "% of a core": empty_cpu})
+    table.add("Betimes, 1,000,000", {"Memory, MB": full, "% of a core": full_cpu})
+    table.target("Within 10 MB of the empty server", f"{full - empty:+.1f} MB", full - empty <= 10)
+    table.target("Under 1% of a core", f"{cpu:.2f}%", cpu < 1)
+    return table
 
 
 def _idle(waiting: int) -> tuple[float, float]:
@@ -27,5 +32,4 @@ def _idle(waiting: int) -> tuple[float, float]:
             time.sleep(SECONDS)
             cpu = (sum(sum(member.cpu_times()[:2]) for member in family) - before) / SECONDS * 100
             memory = sum(member.memory_info().rss for member in family) / 1e6
-    print(f"  {waiting:>9,} waiting: {memory:.1f} MB, {cpu:.2f}% of a core")
     return memory, cpu

@@ -1,7 +1,6 @@
 """Real servers in scratch folders, and the arithmetic that the benchmarks share."""
 
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -14,17 +13,31 @@ from benchmarks.tasks import app, noop
 from tests.support.daemons import free_port, is_listening
 
 ROOT = Path(__file__).parent.parent
+WORKER = ("betimes", "worker", "benchmarks.tasks:app")
 ROUNDS = int(os.environ.get("ROUNDS", "3"))
+SCALE = float(os.environ.get("SCALE", "1"))
+
+
+def scaled(count: int) -> int:
+    return max(round(count * SCALE), 100)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    # In the checkout, since a temporary folder is often in memory, where a sync costs nothing.
+    with tempfile.TemporaryDirectory(
+        prefix=".bench-", dir=ROOT, ignore_cleanup_errors=True
+    ) as name:
+        yield Path(name)
 
 
 @contextmanager
 def scratch(url: str | None = None) -> Iterator[Path]:
     """A folder with a new store, at which the benchmarks' app points."""
-    # In the checkout, since a temporary folder is often in memory, where a sync costs nothing.
-    with tempfile.TemporaryDirectory(prefix=".bench-", dir=ROOT) as name:
-        app.client.redirect(url or f"{name}/betimes.db")
+    with scratch_folder() as folder:
+        app.client.redirect(url or f"{folder}/betimes.db")
         try:
-            yield Path(name)
+            yield folder
         finally:
             app.close()
 
@@ -75,12 +88,3 @@ def until(condition: Callable[[], object], pause: float = 0.01, timeout: float =
 
 def percentile(values: Sequence[float], percent: float) -> float:
     return sorted(values)[min(int(len(values) * percent / 100), len(values) - 1)]
-
-
-def spread(values: Sequence[float], form: str = ",.0f") -> str:
-    """The median of the rounds, and their range."""
-    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
-
-
-def verdict(target: str, is_met: bool) -> None:
-    print(f"  {'met' if is_met else 'MISSED'}: {target}", flush=True)

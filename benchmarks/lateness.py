@@ -1,35 +1,19 @@
-"""How late handlers start. Lateness is the handler's own clock reading less the due time."""
+"""How late a server's handlers start under load, and how soon a new job wakes it."""
 
-import random
-import statistics
 import threading
 import time
 from collections.abc import Sequence
 
-from benchmarks.harness import ROUNDS, fill, percentile, scratch, server, spread, verdict
+from benchmarks.harness import ROUNDS, fill, percentile, scratch, server
+from benchmarks.table import Table, number
 from benchmarks.tasks import app, stamp
+from benchmarks.timers import P50, P99, scatter
 
 Rounds = list[list[float]]
 
 
-def sparse() -> None:
-    """1,000 timers over 10 s, beside a bare timed wait on the same schedule"""
-    ours: Rounds = []
-    bare: Rounds = []
-    for seed in range(ROUNDS):
-        offsets = scatter(1_000, seed)
-        with scratch() as folder, server(folder):
-            ours.append(fire(offsets, lead=1))
-        bare.append(_bare_wait(offsets))
-    p50, p99 = report("Betimes", ours)
-    bare_p50, bare_p99 = report("bare wait", bare)
-    verdict("never early", min(map(min, ours)) >= 0)
-    verdict(f"p50 within 0.3 ms of the bare wait ({p50 - bare_p50:+.2f})", p50 - bare_p50 <= 0.3)
-    verdict(f"p99 within 1 ms of the bare wait ({p99 - bare_p99:+.2f})", p99 - bare_p99 <= 1)
-
-
-def loaded() -> None:
-    """5,000 timers a second for 10 s, with 1,000,000 more waiting"""
+def loaded() -> Table:
+    """Lateness of 5,000 timers a second for 10 s, with 1,000,000 more waiting"""
     ours: Rounds = []
     bare: Rounds = []
     with scratch() as folder:
@@ -39,14 +23,17 @@ def loaded() -> None:
                 offsets = scatter(50_000, seed)
                 ours.append(fire(offsets, lead=3))
                 bare.append(_bare_wait(offsets))
-    _, p99 = report("Betimes", ours)
-    report("bare wait", bare)
-    verdict("never early", min(map(min, ours)) >= 0)
-    verdict("p99 under 5 ms", p99 < 5)
+    table = Table()
+    table.add("Betimes", percentiles(ours))
+    table.add("A bare timed wait", percentiles(bare))
+    p99 = table.median("Betimes", P99)
+    table.target("None early", "", min(map(min, ours)) >= 0)
+    table.target("p99 under 5 ms", f"{number(p99)} ms", p99 < 5)
+    return table
 
 
-def wake() -> None:
-    """300 jobs due now, from another process: from the call of enqueue to the handler"""
+def wake() -> Table:
+    """From `enqueue` in another process to the handler, for 300 jobs"""
     ours: Rounds = []
     for _ in range(ROUNDS):
         with scratch() as folder, server(folder):
@@ -55,14 +42,11 @@ def wake() -> None:
                 time.sleep(0.02)
                 calls.append((time.time(), stamp.enqueue().id))
             ours.append([(app.jobs.wait(id).result - called) * 1000 for called, id in calls])
-    p50, _ = report("Betimes", ours)
-    verdict("p50 under 5 ms", p50 < 5)
-
-
-def scatter(count: int, seed: int) -> list[float]:
-    """In random order, so that jobs do not fall due in the order in which they are stored."""
-    generator = random.Random(seed)
-    return [generator.uniform(0, 10) for _ in range(count)]
+    table = Table()
+    table.add("Betimes", percentiles(ours))
+    p50 = table.median("Betimes", P50)
+    table.target("p50 under 5 ms", f"{number(p50)} ms", p50 < 5)
+    return table
 
 
 def fire(offsets: Sequence[float], lead: float, lanes: int = 0) -> list[float]:
@@ -91,9 +75,8 @@ def _bare_wait(offsets: Sequence[float]) -> list[float]:
     return late
 
 
-def report(name: str, rounds: Rounds) -> tuple[float, float]:
-    p50 = [percentile(values, 50) for values in rounds]
-    p99 = [percentile(values, 99) for values in rounds]
-    worst = max(map(max, rounds))
-    print(f"  {name:<10} p50 {spread(p50, '.2f')}, p99 {spread(p99, '.2f')}, worst {worst:.2f} ms")
-    return statistics.median(p50), statistics.median(p99)
+def percentiles(rounds: Rounds) -> dict[str, list[float]]:
+    return {
+        P50: [percentile(values, 50) for values in rounds],
+        P99: [percentile(values, 99) for values in rounds],
+    }

@@ -10,6 +10,7 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
+from benchmarks.table import Table
 from betimes.pagestats.database import Database
 from betimes.pagestats.destination import Destination
 from betimes.pagestats.files import Files
@@ -24,14 +25,14 @@ COMMAND = ["betimes", "pagestats", "pages", "--out", "out.db"]
 LOOP = ["benchmarks.pagestats"]
 
 
-def run() -> None:
-    """pages per second and peak memory of `betimes pagestats` on Python's documentation"""
+def run() -> Table:
+    """`betimes pagestats` on Python's documentation, with start-up"""
     # Not at the top, where the loop's process would pay for importing them.
-    from benchmarks.harness import ROUNDS, process, scratch, spread, verdict
+    from benchmarks.harness import ROUNDS, process, scratch
+    from benchmarks.install import Missing
 
     if not PAGES.is_dir():
-        print("  skipped: it needs Debian's python3.11-doc")
-        return
+        raise Missing(f"it needs {PAGES}; on Debian, run: apt-get install python3.11-doc")
 
     def measure(arguments: list[str], watch_memory: bool = False) -> tuple[float, list[float]]:
         """Pages per second, start-up included, and peak megabytes."""
@@ -61,16 +62,18 @@ def run() -> None:
         _, huge = measure(COMMAND, watch_memory=True)
     loop, ours = zip(*rounds, strict=True)
     ratio = statistics.median(ours) / statistics.median(loop)
-    print(f"  {totals[COPIES][0]:,} pages, one loop: {spread(loop)} pages/s")
-    print(f"  {totals[COPIES][0]:,} pages, pagestats: {spread(ours)} pages/s")
+    table = Table()
+    table.add(f"Betimes, {totals[COPIES][0]:,} pages", {"Pages a second": ours})
+    table.add("One loop on the same code", {"Pages a second": loop})
     for copies, (main, *workers) in ((1, small), (10, large), (40, huge)):
-        parsers = " and ".join(f"{peak:.0f}" for peak in workers)
-        print(f"  {totals[copies][0]:,} pages, peak MB: main process {main:.0f}, parsers {parsers}")
+        peaks = {"Main process's peak, MB": main, "Largest parser's peak, MB": max(workers)}
+        table.add(f"Betimes, {totals[copies][0]:,} pages", peaks)
     # A parser's peak is set by the largest page that it meets, and in one copy only one parser
     # meets the largest of all. So a sum would grow with no leak, and the highest is compared.
     growth = max(large[0] / small[0], max(large[1:]) / max(small[1:]))
-    verdict(f"1.5 times the loop ({ratio:.2f})", ratio >= 1.5)
-    verdict(f"memory within 25% at ten times the pages ({growth:.2f})", growth < 1.25)
+    table.target("1.5 times the loop", f"{ratio:.2f} times", ratio >= 1.5)
+    table.target("Memory within 25% at ten times the pages", f"{growth - 1:+.0%}", growth < 1.25)
+    return table
 
 
 def _copy_pages(folder: Path, copies: int) -> None:

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import queue
-import statistics
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -12,16 +11,20 @@ import pypeln
 from spdl.pipeline import PipelineBuilder
 from streamable import stream
 
-from benchmarks.harness import ROUNDS, spread, verdict
+from benchmarks.harness import ROUNDS
+from benchmarks.install import version
+from benchmarks.table import Table
 from benchmarks.work import same
 from betimes import Pipeline
+
+RATE = "Items a second"
 
 Contender = Callable[[Iterable[int]], Iterable[Any]]
 
 
-def threads() -> None:
-    """items a second through three no-op thread stages"""
-    rates = _race(
+def threads() -> Table:
+    """Items a second through three no-op stages of two threads each"""
+    table = _race(
         {
             "Betimes": (_betimes("thread"), 1_000_000),
             "threads and queue.Queue": (_by_hand, 60_000),
@@ -30,24 +33,30 @@ def threads() -> None:
             "SPDL": (_spdl, 2_000),
         }
     )
-    ratio = rates["Betimes"] / rates["threads and queue.Queue"]
-    verdict(f"5 x threads and queue.Queue ({ratio:.1f} x)", ratio >= 5)
+    table.notes.append(", ".join(map(version, ("pypeln", "streamable", "SPDL"))) + ".")
+    return _judged(table, "threads and queue.Queue", 5)
 
 
-def processes() -> None:
-    """items a second through three no-op process stages, starting the processes included"""
-    rates = _race(
+def processes() -> Table:
+    """Items a second through three no-op stages of two processes each, with their start"""
+    table = _race(
         {
             "Betimes": (_betimes("process"), 1_000_000),
             "chained Pool.imap": (_imap, 20_000),
             "pypeln": (_pypeln("process"), 2_000),
         }
     )
-    ratio = rates["Betimes"] / rates["chained Pool.imap"]
-    verdict(f"10 x chained Pool.imap ({ratio:.1f} x)", ratio >= 10)
+    table.notes.append(f"`Pool.imap` has its default chunk size. {version('pypeln')}.")
+    return _judged(table, "chained Pool.imap", 10)
 
 
-def _race(contenders: dict[str, tuple[Contender, int]]) -> dict[str, float]:
+def _judged(table: Table, baseline: str, factor: int) -> Table:
+    ratio = table.median("Betimes", RATE) / table.median(baseline, RATE)
+    table.target(f"{factor} times {baseline}", f"{ratio:.1f} times", ratio >= factor)
+    return table
+
+
+def _race(contenders: dict[str, tuple[Contender, int]]) -> Table:
     """Each gets a count that keeps it busy for a few seconds."""
     rates: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(ROUNDS):
@@ -55,9 +64,7 @@ def _race(contenders: dict[str, tuple[Contender, int]]) -> dict[str, float]:
             began = time.perf_counter()
             assert sum(contender(range(count))) == count * (count - 1) // 2
             rates[name].append(count / (time.perf_counter() - began))
-    for name, values in rates.items():
-        print(f"  {name:<24} {spread(values)}")
-    return {name: statistics.median(values) for name, values in rates.items()}
+    return Table(rows={name: {RATE: values} for name, values in rates.items()})
 
 
 def _betimes(mode: Any) -> Contender:

@@ -1,6 +1,7 @@
-"""Stage functions, in a module that costs a worker process nothing to import."""
+"""Stage functions and a baseline, in a module that costs a worker process nothing to import."""
 
 import time
+from typing import Any
 
 Load = tuple[float, int, float]
 """Seconds to wait, steps to compute, and seconds to wait again."""
@@ -23,3 +24,8 @@ def compute(load: Load) -> Load:
 def store(load: Load) -> Load:
     time.sleep(load[2])
     return load
+
+
+async def empty(scope: Any, receive: Any, send: Any) -> None:
+    await send({"type": "http.response.start", "status": 200, "headers": []})
+    await send({"type": "http.response.body", "body": b"{}"})
