@@ -4,8 +4,12 @@ BIN := $(VENV)/bin
 IS_NEW_ENOUGH := import sys; sys.exit(sys.version_info < (3, 11))
 PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$p -c '$(IS_NEW_ENOUGH)' 2>/dev/null && echo $$p && break; done)
+# Django 6 needs a later Python than Betimes does.
+LATER_PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 \
+	$$(pyenv root 2>/dev/null || echo ~/.pyenv)/versions/3.1[2-9]*/bin/python; do \
+	$$p -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null && echo $$p && break; done)
 
-.PHONY: run demo-game demo-counter test test-cluster test-install lint bench
+.PHONY: run demo-game demo-counter demo-dashboard test test-cluster test-install test-interop lint bench
 
 run: $(VENV)/.has-run
 	$(BIN)/betimes serve examples.quickstart:app
@@ -17,7 +21,10 @@ demo-counter: $(VENV)/.has-counter
 	$(BIN)/python -m examples.sample_traffic demo-counter.db
 	$(BIN)/betimes counter serve --db demo-counter.db
 
-test: CHOSEN := not install and not cluster
+demo-dashboard: $(VENV)/.has-run
+	$(BIN)/betimes serve examples.busy_village:app --db demo-dashboard.db --log-level error
+
+test: CHOSEN := not (install or cluster or interop or soak)
 test-cluster: CHOSEN := cluster
 test test-cluster: $(VENV)/.has-dev
 	@# The tests start hundreds of processes, which must not each compile the package anew.
@@ -26,6 +33,10 @@ test test-cluster: $(VENV)/.has-dev
 
 test-install: $(VENV)/.has-dev
 	$(BIN)/pytest -m install
+
+test-interop: $(VENV)/.has-dev $(VENV)/django6/.is-ready
+	DJANGO_PYTHON=$(abspath $(VENV))/django6/bin/python \
+		$(BIN)/pytest tests/test_interop.py tests/contrib --numprocesses 3
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
@@ -39,6 +50,13 @@ bench: $(VENV)/.has-bench
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "Betimes needs Python 3.11 or later; name it with PYTHON=..."; exit 1; }
 	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/django6/.is-ready: pyproject.toml | $(BIN)/pip
+	@test -n "$(LATER_PYTHON)" || micromamba create -qy -p $(abspath $(VENV))/python -c conda-forge python=3.13 || \
+		{ echo "Django 6 needs Python 3.12 or later; name it with LATER_PYTHON=..."; exit 1; }
+	$(or $(LATER_PYTHON),$(VENV)/python/bin/python) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --editable ".[postgres]" "django==6.*"
+	touch $@
 
 $(VENV)/.has-%: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".$(if $(filter run,$*),,[$*])"

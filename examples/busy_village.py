@@ -45,7 +45,7 @@ maps = app.pipeline(
 )
 
 
-@app.task(cron="* * * * * */2", retain=60)
+@app.task(cron="*/2 * * * * *", retain=60)
 def play() -> None:
     """What the players do in two seconds. They come in waves."""
     jobs = []

@@ -55,9 +55,12 @@ def test_the_examples_run(site, page, request):
         eventually(lambda: site.jobs.count(state="done"))
 
 
-@pytest.mark.parametrize("name", ["nginx.conf", "betimes.service"])
-def test_the_docs_show_the_files_that_are_deployed(name):
-    assert (ROOT / "deploy" / name).read_text() in (ROOT / "docs/cluster.md").read_text()
+@pytest.mark.parametrize(
+    "name",
+    ["deploy/nginx.conf", "deploy/betimes.service", "examples/timers.php", "examples/timers.rb"],
+)
+def test_the_docs_show_the_files_that_are_tested(name):
+    assert any((ROOT / name).read_text() in page.read_text() for page in PAGES)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -126,7 +126,7 @@ def test_listing_pages_through_every_match(server):
 @pytest.mark.parametrize(
     ("query", "named"),
     [
-        ("", "operate"),
+        ("village=7", "operate"),
         ("delay=1", "operate"),
         ("operate=mark", "delay"),
         *[(f"operate=mark&delay={bad}", "delay") for bad in ("", "-1", "NaN", "soon", "1e999")],
@@ -282,7 +282,8 @@ def test_the_description_is_valid_and_matches_real_answers(site, server):
             answer = server.request(method.upper(), url, body)
             assert answer.status not in (400, 405)
             promised = operation["responses"][str(answer.status) if answer.status < 400 else "4XX"]
-            schema = promised["content"][answer.headers["content-type"]]["schema"]
-            validate(answer.json, schema | {"components": description["components"]})
+            schema = promised["content"][answer.headers.get_content_type()]["schema"]
+            content = answer.body.decode() if path == "/metrics" else answer.json
+            validate(content, schema | {"components": description["components"]})
     assert server.get("/healthz").json["store"] == site.app.client.store.settings()["store_id"]
-    assert json.dumps(description).count('"operationId"') == 16
+    assert json.dumps(description).count('"operationId"') == 17

@@ -14,6 +14,9 @@ from betimes.store.figures import DUE, Pile
 QUICK = 0.02
 """A count that takes no longer is made for each request. Slower ones are made ahead of time."""
 
+FEW = 10_000
+"""With no more jobs than this, a slow count is the machine's fault and the next will be quick."""
+
 REST = 20
 """How many times as long as a count took to wait before the next."""
 
@@ -60,7 +63,7 @@ class Census:
             if kept := self._kept:
                 return kept
             count, took = self._take()
-            if took > QUICK and sum(load.counts.total() for load in count.loads.values()) > 10_000:
+            if took > QUICK and sum(load.counts.total() for load in count.loads.values()) > FEW:
                 self._kept = count
                 threading.Thread(
                     target=self._keep_fresh, args=(took,), name="betimes-census", daemon=True

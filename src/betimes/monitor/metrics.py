@@ -22,6 +22,8 @@ from betimes.webhooks import RESULTS
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 STATES = ("scheduled", "paused", "running", "failed")
+BOUNDS = {n * 10**power for power in range(1, 8) for n in (10, 25, 50)}
+"""Those of the tallies' bounds that are given out: from 0.1 ms to 500 s."""
 
 
 class Metrics(Collector):
@@ -68,10 +70,11 @@ def _attempts(by_task: dict[str, Counter[str]]) -> Iterator[Metric]:
     outcomes = CounterMetricFamily(
         "betimes_attempts", "Attempts that have ended.", labels=["task", "outcome"]
     )
-    bounds = [*(str(bound / SECOND) for bound in tallies.BOUNDS), "+Inf"]
     for task, amounts in by_task.items():
-        up_to = accumulate(amounts[name] for name in tallies.BUCKETS)
-        buckets = list(zip(bounds, up_to, strict=True))
+        *up_to, total = accumulate(amounts[name] for name in tallies.BUCKETS)
+        counts = dict(zip(tallies.BOUNDS, up_to, strict=True))
+        buckets = [(str(bound / SECOND), counts[bound]) for bound in sorted(BOUNDS)]
+        buckets.append(("+Inf", total))
         lateness.add_metric([task], buckets, amounts[tallies.LATENESS] / SECOND)
         for outcome in tallies.OUTCOMES:
             outcomes.add_metric([task, outcome], amounts[outcome])

@@ -11,8 +11,11 @@ from betimes.clock import SECOND
 from betimes.store import Outcome, queues
 from betimes.store.figures import Tally
 
-# Stored tallies are named by these, so changing them takes a migration.
-BOUNDS = (*(n * 10**power for power in range(1, 7) for n in (10, 25, 50)), 300 * SECOND)
+# Ten to a decade, from 10 microseconds to nine days. Stored tallies are named by these, so changing
+# them takes a migration.
+BOUNDS: tuple[int, ...] = tuple(
+    tenths * 10**power for power in range(11) for tenths in (10, 13, 16, 20, 25, 32, 40, 50, 63, 80)
+)
 BUCKETS = (*(f"late:{bound}" for bound in BOUNDS), "late:more")
 LATENESS = "lateness"
 OUTCOMES = ("done", "retry", "failed")
@@ -104,7 +107,7 @@ def sums(tallies: Iterable[Tally]) -> Counter[str]:
 
 def percentile(amounts: Counter[str], percent: float) -> float | None:
     """Of lateness, in microseconds. Within its bucket, it is an estimate."""
-    up_to = list(accumulate(amounts[name] for name in BUCKETS))
+    up_to = list(accumulate(amounts.get(name, 0) for name in BUCKETS))
     if not (rank := up_to[-1] * percent / 100):
         return None
     bucket = next(number for number, count in enumerate(up_to) if count >= rank)

@@ -5,10 +5,11 @@ from typing import Any
 
 import msgspec
 
+from betimes.clock import SECOND
 from betimes.intake import JobRequest
 from betimes.job import Job
 from betimes.jobs import MAX_PAGE
-from betimes.options import MAX_ATTEMPTS
+from betimes.options import MAX_ATTEMPTS, MAX_NAME
 from betimes.server.controls import (
     ControlRequest,
     Count,
@@ -19,8 +20,12 @@ from betimes.server.controls import (
 )
 from betimes.server.idempotency import MAX_KEY
 from betimes.server.routes import ListRequest
+from betimes.times import MAX_DELAY
 
 Json = dict[str, Any]
+
+_NUMBER = "([0-9]+[.]?[0-9]*|[.][0-9]+)"
+_DURATION = f"({_NUMBER}([eE][-+]?[0-9]+)?|({_NUMBER}(ms|[wdhms]) ?)+)"
 
 _SUMMARIES = {
     "cancel": "Cancel a waiting job",
@@ -31,10 +36,22 @@ _SUMMARIES = {
     "reschedule": "Move a waiting job by exactly one of delay, at and shift",
 }
 _FIELDS: dict[str, Json] = {
-    "operate": {"description": "The task's name."},
-    "delay": {"description": "Seconds, or a duration such as 1h30m."},
-    "shift": {"description": "Seconds or a duration; negative brings the job forward."},
-    "at": {"description": "RFC 3339 with an offset, or Unix seconds."},
+    "operate": {"description": "The task's name.", "examples": ["build"]},
+    "delay": {
+        "description": "Seconds, or a duration such as 1h30m.",
+        "minimum": 0,
+        "maximum": MAX_DELAY // SECOND,
+        "pattern": rf"^\s*[-+]?{_DURATION}\s*$",
+        "examples": ["1h30m"],
+    },
+    "shift": {
+        "description": "Seconds or a duration; negative brings the job forward.",
+        "minimum": -MAX_DELAY // SECOND,
+        "maximum": MAX_DELAY // SECOND,
+        "pattern": rf"^\s*[-+]?{_DURATION}\s*$",
+    },
+    "at": {"description": "RFC 3339 with an offset, or Unix seconds.", "minimum": 10**9},
+    "cursor": {"minimum": 1},
     "key": {"description": "The caller's own name for the job."},
     "lane": {"description": "Jobs in one lane run one at a time, in order of due time."},
     "where": {"description": "In place of id or key: every job that matches. Gives a count."},
@@ -42,6 +59,13 @@ _FIELDS: dict[str, Json] = {
     "attempts": {"minimum": 1, "maximum": MAX_ATTEMPTS},
     "limit": {"minimum": 1, "maximum": MAX_PAGE},
 }
+_NAME: Json = {"minLength": 1, "maxLength": MAX_NAME, "pattern": r"^[^\x00-\x1f\x7f-\x9f]+$"}
+_ONE_OF = {
+    "ControlRequest": [("id", "key", "where")],
+    "RescheduleRequest": [("id", "key", "where"), ("delay", "at", "shift")],
+}
+_BLANK: Json = {"const": "", "description": "As if it were left out."}
+_EXAMPLE = {"task": "build", "delay": 90, "key": "v7:farm", "payload": {"village": 7}}
 _IDEMPOTENCY_KEY: Json = {
     "name": "Idempotency-Key",
     "in": "header",
@@ -78,11 +102,25 @@ def describe() -> Json:
     for schema in schemas.values():
         for name, field in schema["properties"].items():
             field.update(_FIELDS.get(name, {}))
-    schemas["ReleaseRequest"]["properties"]["shift"]["description"] = "Give back the time held."
+            if name in ("task", "key", "key_prefix", "lane"):
+                field.update(_NAME)
+    giving_back = {"type": "boolean", "default": False, "description": "Give back the time held."}
+    schemas["ReleaseRequest"]["properties"]["shift"] = giving_back
+    for name, fields in _ONE_OF.items():
+        schemas[name]["allOf"] = [{"oneOf": list(map(_given, choices))} for choices in fields]
+    schemas["JobRequest"] |= {
+        "anyOf": [_given("task"), _given("url")],
+        "not": _given("delay", "at"),
+        "examples": [_EXAMPLE],
+    }
     filters = schemas.pop("ListRequest")["properties"]
 
     job = _ref("Job")
-    short = [_query(name, {"type": "string"}) for name in ("operate", "delay", "at", "key", "lane")]
+    short = [
+        _query(name, {"type": "string"} | _FIELDS[name] | (_NAME if is_name else {}))
+        for is_name, names in ((True, ("operate", "key", "lane")), (False, ("delay", "at")))
+        for name in names
+    ]
     short[0]["required"] = True
     short_form = "Add a job, with delay or at; every other parameter is its payload"
     by_id = [{"name": "id", "in": "path", "required": True, "schema": {"type": "integer"}}]
@@ -96,7 +134,9 @@ def describe() -> Json:
                 "listJobs",
                 "List jobs, newest first",
                 _ref("JobPage"),
-                parameters=[_query(name, schema) for name, schema in filters.items()],
+                parameters=[
+                    _query(name, {"anyOf": [each, _BLANK]}) for name, each in filters.items()
+                ],
             ),
             "post": _operation(
                 "addJobs",
@@ -137,6 +177,8 @@ def describe() -> Json:
             )
         },
     }
+    for path in ("/v1/hold", "/v1/release"):
+        paths[path]["post"]["requestBody"]["required"] = False
     job_or_count = {"oneOf": [job, _ref("Count")]}
     for name, summary in _SUMMARIES.items():
         body = _ref("RescheduleRequest" if name == "reschedule" else "ControlRequest")
@@ -187,7 +229,11 @@ def _operation(
 
 
 def _query(name: str, schema: Json) -> Json:
-    return {"name": name, "in": "query", "schema": schema | _FIELDS.get(name, {})}
+    return {"name": name, "in": "query", "schema": schema}
+
+
+def _given(*names: str) -> Json:
+    return {"required": names, "properties": {name: {"not": {"type": "null"}} for name in names}}
 
 
 def _ref(name: str) -> Json:

@@ -176,11 +176,15 @@ class Search(msgspec.Struct, frozen=True):
         return self.where.key_prefix is not None and self.where.lane is None
 
 
+def stored_states(states: Collection[State]) -> list[str]:
+    """As SQL's literals."""
+    stored = [f"'{state}'" for state in STATES if state in states]
+    return stored + ["'behind'"] * ("scheduled" in states)
+
+
 def state_in(states: Collection[State]) -> str:
     """The SQL for a job in one of these states."""
-    stored = [f"'{state}'" for state in STATES if state in states]
-    if "scheduled" in states:
-        stored.append("'behind'")
+    stored = stored_states(states)
     return f"state = {stored[0]}" if len(stored) == 1 else f"state IN ({', '.join(stored)})"
 
 

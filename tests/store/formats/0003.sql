@@ -120,21 +120,21 @@ ALTER TABLE betimes.workers ALTER COLUMN id ADD GENERATED ALWAYS AS IDENTITY (
 COPY betimes.guards  FROM stdin;
 \.
 COPY betimes.jobs (id, due_at, run_at, retain, created_at, frozen, started_at, finished_at, worker, claim, priority, attempt, attempts, interruptions, holds_key, state, queue, task, key, url, payload, result, error, lane, keeps_turn, set_at, failures) FROM stdin;
-4	4798866024786684	4798866024786684	3000000000000000	1798866024786684	\N	\N	\N	\N	\N	5	0	20	0	t	behind	task:build	build	scheduled	\N	{"house":"färm"}	\N	\N	a	f	\N	\N
-5	4798866024789855	4798866024789855	3000000000000000	1798866024789855	2999999999994849	\N	\N	\N	\N	5	0	20	0	t	paused	task:build	build	paused	\N	{"house":"färm"}	\N	\N	a	f	\N	\N
-6	4798866024792202	4798866024792202	3000000000000000	1798866024792202	2999999999994745	\N	1798866024797457	\N	\N	5	0	20	0	f	cancelled	task:build	build	cancelled	\N	{"house":"färm"}	\N	\N	a	f	\N	\N
-3	1798866024784631	1798866024784631	3000000000000000	1798866024784631	\N	1798866024809997	\N	1	1	5	1	20	0	t	running	task:build	build	running	\N	{"house":"färm"}	\N	\N	\N	f	\N	\N
-1	1798866024779836	1798866024779836	3000000000000000	1798866024779836	\N	1798866024798892	1798866024798892	\N	1	5	1	20	0	f	done	task:build	build	done	\N	{"house":"färm"}	"färm"	\N	\N	f	\N	\N
-2	1798866024782736	1798866024782736	3000000000000000	1798866024782736	\N	1798866024798892	1798866024798892	\N	1	5	1	20	0	f	failed	task:build	build	failed	\N	{"house":"färm"}	\N	no	\N	f	\N	[[1, 1798866024798892, 1798866024798892, "no"]]
+4	4798866873796071	4798866873796071	3000000000000000	1798866873796071	\N	\N	\N	\N	\N	5	0	20	0	t	behind	task:build	build	scheduled	\N	{"house":"färm"}	\N	\N	a	f	\N	\N
+5	4798866873799334	4798866873799334	3000000000000000	1798866873799334	2999999999994839	\N	\N	\N	\N	5	0	20	0	t	paused	task:build	build	paused	\N	{"house":"färm"}	\N	\N	a	f	\N	\N
+6	4798866873801844	4798866873801844	3000000000000000	1798866873801844	2999999999994878	\N	1798866873806966	\N	\N	5	0	20	0	f	cancelled	task:build	build	cancelled	\N	{"house":"färm"}	\N	\N	a	f	\N	\N
+3	1798866873793548	1798866873793548	3000000000000000	1798866873793548	\N	1798866873819299	\N	1	1	5	1	20	0	t	running	task:build	build	running	\N	{"house":"färm"}	\N	\N	\N	f	\N	\N
+1	1798866873786138	1798866873786138	3000000000000000	1798866873786138	\N	1798866873808473	1798866873808473	\N	1	5	1	20	0	f	done	task:build	build	done	\N	{"house":"färm"}	"färm"	\N	\N	f	\N	\N
+2	1798866873790202	1798866873790202	3000000000000000	1798866873790202	\N	1798866873808473	1798866873808473	\N	1	5	1	20	0	f	failed	task:build	build	failed	\N	{"house":"färm"}	\N	no	\N	f	\N	[[1, 1798866873808473, 1798866873808473, "no"]]
 \.
 COPY betimes.key_locks (key) FROM stdin;
 \.
 COPY betimes.lane_hints (run_at, lane) FROM stdin;
-4798866024786684	a
-4798866024789855	a
-4798866024792202	a
-4798866024789855	a
-4798866024792202	a
+4798866873796071	a
+4798866873799334	a
+4798866873801844	a
+4798866873799334	a
+4798866873801844	a
 \.
 COPY betimes.migrations (version) FROM stdin;
 1
@@ -144,17 +144,17 @@ COPY betimes.migrations (version) FROM stdin;
 COPY betimes.rates (last_at, task) FROM stdin;
 \.
 COPY betimes.receipts (expires_at, status, key, digest, body) FROM stdin;
-1798952424800080	200	named	\\x646967657374	\\x7b7d
+1798953273809371	200	named	\\x646967657374	\\x7b7d
 \.
 COPY betimes.settings (name, value) FROM stdin;
-store_id	a1c8672e518977e3
-cron:tick	{"schedule":{"cron":"0 0 1 1 *","tz":"Europe/Helsinki","missed":"latest"},"after":1798866024820174,"job":null,"tick":0}
-hold:tick	1798866024822809
+store_id	58aa19e0b02e90dd
+cron:tick	{"schedule":{"cron":"0 0 1 1 *","tz":"Europe/Helsinki","missed":"latest"},"after":1798866873829183,"job":null,"tick":0}
+hold:tick	1798866873831775
 \.
 COPY betimes.tallies (step, slot, amount, task, name) FROM stdin;
 \.
 COPY betimes.workers (id, beats, lease, void_up_to, presence, serves, status) FROM stdin;
-1	0	1	0	ed66aaed-42a6-469d-8325-b21fbf6cfb45	{}	\N
+1	0	1	0	97131c36-28f0-4142-bfb9-5ad45b2c5a07	{}	\N
 \.
 SELECT pg_catalog.setval('betimes.job_ids', 6, true);
 SELECT pg_catalog.setval('betimes.workers_id_seq', 1, true);
@@ -182,7 +182,7 @@ CREATE INDEX jobs_key ON betimes.jobs USING btree (key, id) WHERE (key IS NOT NU
 CREATE INDEX jobs_key_unfinished ON betimes.jobs USING btree (key, id) WHERE ((key IS NOT NULL) AND (finished_at IS NULL));
 CREATE INDEX jobs_lane ON betimes.jobs USING btree (lane, id) WHERE (lane IS NOT NULL);
 CREATE INDEX jobs_stopped ON betimes.jobs USING btree (state, id) WHERE (state = ANY (ARRAY['failed'::text, 'paused'::text]));
-CREATE INDEX jobs_task ON betimes.jobs USING btree (task, id);
+CREATE INDEX jobs_task ON betimes.jobs USING btree (task, state, id);
 CREATE INDEX jobs_turn ON betimes.jobs USING btree (lane) WHERE ((lane IS NOT NULL) AND (state = ANY (ARRAY['scheduled'::text, 'running'::text])));
 CREATE INDEX lane_hints_soonest ON betimes.lane_hints USING btree (run_at);
 CREATE INDEX receipts_expiry ON betimes.receipts USING btree (expires_at);

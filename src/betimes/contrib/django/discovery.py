@@ -16,7 +16,7 @@ from betimes.contrib.django import databases
 from betimes.contrib.django.backend import BetimesBackend
 from betimes.contrib.django.framework import base
 
-_USES_TASKS = re.compile(rb"^(from|import) django[._]tasks\b", re.M)
+_USES_TASKS = re.compile(rb"^ *(from|import) django[._]tasks\b", re.M)
 _NOT_FOR_WORKERS = re.compile(r"tests?(_\w+)?|migrations")
 
 

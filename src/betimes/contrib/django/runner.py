@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from django.db import transaction
 from django.utils import timezone
@@ -13,6 +13,7 @@ from betimes.contrib.django.framework import base, normalize_json, signals
 from betimes.contrib.django.results import amend, result_of, task_error
 from betimes.current import current_job
 from betimes.retries import Fail
+from betimes.task_options import TaskOptions
 
 
 def register(app: App, name: str, declared: Any, database: str, given: Mapping[str, Any]) -> None:
@@ -24,10 +25,10 @@ def register(app: App, name: str, declared: Any, database: str, given: Mapping[s
         return transaction.atomic(database)
 
     # Django's own backends try a task once, and let nobody else enqueue it.
-    options: Any = {"attempts": 1, "http": False, **given, "name": name}
+    options: dict[str, Any] = {"attempts": 1, "http": False, **given, "name": name}
     if options.get("transactional") is True:
         options["transactional"] = atomic
-    app.task(**options)(handler)
+    app.task(**cast(TaskOptions, options))(handler)
 
 
 def _run(app: App, declared: Any) -> object:

@@ -13,6 +13,8 @@ def span(micros: float | None) -> str:
     """`live.js` writes whole seconds in the same way."""
     if micros is None:
         return "\N{EN DASH}"
+    if not micros:
+        return "0"
     if micros < 60 * SECOND:
         unit, size = ("ms", MILLISECOND) if micros < 999_500 else ("s", SECOND)
         amount = micros / size

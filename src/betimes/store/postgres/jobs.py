@@ -8,9 +8,9 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from betimes.job import Ref
+from betimes.job import STATES, Ref
 from betimes.store.postgres.sql import Call, Sql, numbers, texts
-from betimes.store.records import PAGE_BYTES, Filter, Record, Search, state_in
+from betimes.store.records import PAGE_BYTES, Filter, Record, Search, state_in, stored_states
 
 T = TypeVar("T")
 
@@ -166,17 +166,39 @@ def delete(records: Sequence[Record]) -> list[Call]:
 
 def page(where: Filter, before: int, limit: int) -> Call:
     """Rows of a record and whether more follow it. Long values are read only for those rows."""
+    condition = f"{_condition(where)} AND id < $before::bigint"
+    if _values(where) and _values(where).keys() <= {"task", "state"}:
+        condition = f"id = ANY(ARRAY({_newest_of_each_kind(where)}))"
     return Sql(f"""
     SELECT {_COLUMNS}, has_more FROM (
         SELECT *, lead(id) OVER newest IS NOT NULL AS has_more, sum(size) OVER newest - size AS used
         FROM (
             SELECT *, octet_length(payload) + coalesce(octet_length(result), 0)
                 + coalesce(octet_length(failures), 0) AS size
-            FROM betimes.jobs WHERE {_condition(where)} AND id < $before::bigint
+            FROM betimes.jobs WHERE {condition}
             ORDER BY id DESC LIMIT $limit::int + 1
         ) AS found WINDOW newest AS (ORDER BY id DESC)
     ) AS sized WHERE used <= {PAGE_BYTES} ORDER BY id DESC LIMIT $limit::int
     """)(**_values(where), before=before, limit=limit)
+
+
+def _newest_of_each_kind(where: Filter) -> str:
+    """Left to itself the planner walks the ids, past any number of newer jobs of other kinds."""
+    tasks = "SELECT $task::text"
+    if where.task is None:
+        tasks = """
+        SELECT min(task) FROM betimes.jobs UNION ALL
+        SELECT (SELECT min(task) FROM betimes.jobs WHERE task > name) FROM tasks WHERE name NOTNULL
+        """
+    states = stored_states(STATES if where.state is None else [where.state])
+    return f"""
+    WITH RECURSIVE tasks(name) AS ({tasks})
+    SELECT id FROM tasks, unnest(ARRAY[{", ".join(states)}]) AS kind, LATERAL (
+        SELECT id FROM betimes.jobs
+        WHERE task = name AND state BETWEEN kind AND kind AND (state, id) < (kind, $before::bigint)
+        ORDER BY state DESC, id DESC LIMIT $limit::int + 1
+    ) AS newest ORDER BY id DESC LIMIT $limit::int + 1
+    """
 
 
 def count(where: Filter) -> Call:

@@ -1,5 +1,6 @@
 """The SQL that finds jobs by their fields."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -10,19 +11,20 @@ from betimes.store.links import Executor
 from betimes.store.records import Filter, Record, Search, state_in
 from betimes.store.sqlite import jobs
 
-FIRST_WINDOW = 1_000
-ENTRIES_PER_ROW = 8
-"""How many entries of an index can be sorted in the time that it takes to read one job."""
+WINDOW = 2_000
+"""How many jobs, or entries of an index, it is cheap to read."""
 
-_FEW = ("running", "paused", "failed")
+_FEW = ("running", "paused", "failed", "cancelled")
 
 # No UTF-8 text holds the byte FF, so this range is exactly the keys with the prefix.
 _HAS_PREFIX = "key >= :key_prefix AND key < :key_prefix || x'ff'"
 
-# What the index can tell of a job's task, which spares reading most others' jobs.
-_MAY_BE_OF_TASK = f"""
-(:task IS NULL OR queue = '{queues.TASK}' || :task OR queue NOT GLOB '{queues.TASK}*')
-"""
+# A webhook's queue does not tell its task.
+_QUEUES_OF_TASK = (
+    f"queue = '{queues.TASK}' || :task",
+    f"queue < '{queues.TASK}'",
+    f"queue > '{queues.TASK}' || x'ff'",
+)
 
 
 def page(db: Executor, where: Filter, before: int, limit: int) -> tuple[list[Record], bool]:
@@ -58,50 +60,63 @@ def find(db: Executor, search: Search) -> list[tuple[str, int]]:
 
 
 def _newest(db: Executor, where: Filter, values: dict[str, Any]) -> list[int]:
-    """Common matches are soon met by walking the ids, and rare ones by sorting an index of them.
-
-    Which they are is not known, so it tries both, with ever more effort.
-    """
+    """Common matches are soon met by walking the ids, and rare ones by sorting an index of them."""
     condition = f"{_condition(where)} AND id < :before"
-    if not (sources := _unordered_sources(where)):
+    if not (choices := list(_unordered_indexes(where))):
         return _ids(db, f"SELECT id FROM betimes_jobs WHERE {condition}", values)
-    entries = " UNION ALL ".join(f"SELECT 1 {source}" for source in sources)
-    walk = f"""
-    SELECT id FROM betimes_jobs WHERE {_condition(Filter(task=where.task))} AND id < :before
-    ORDER BY id DESC
-    """
-    window = FIRST_WINDOW
-    while True:
-        values |= {"window": window, "most": window * ENTRIES_PER_ROW}
-        [(has_many,)] = db.execute(f"SELECT EXISTS ({entries} LIMIT 1 OFFSET :most)", values)
-        if not has_many:
-            found = [_ids(db, f"SELECT id {each} AND {condition}", values) for each in sources]
-            return sorted((id for ids in found for id in ids), reverse=True)[: values["limit"]]
-        [(last,)] = db.execute(f"SELECT ({walk} LIMIT 1 OFFSET :window)", values)
-        index = "betimes_jobs_id" if where.task is None else "betimes_jobs_task"
-        near = f"SELECT id FROM betimes_jobs INDEXED BY {index} WHERE {condition} AND id > :last"
-        ids = _ids(db, near, values | {"last": last or 0})
-        if last is None or len(ids) == values["limit"]:
+    parts = next((each for each in choices if _is_small(db, each, values)), None)
+    matches = " UNION ALL ".join(f"SELECT id {p} AND {condition}" for p in parts or choices[-1])
+    if parts is None:
+        if ids := _walk(db, where, values):
             return ids
-        window *= 4
+        # Jobs of one kind come in runs, and the newest is far quicker to find than to sort for.
+        [(newest,)] = db.execute(f"SELECT max(id) FROM ({matches})", values)
+        if newest is None or (ids := _walk(db, where, values | {"before": newest + 1})):
+            return ids
+    return _ids(db, f"SELECT +id AS id FROM ({matches})", values)
 
 
-def _unordered_sources(where: Filter) -> list[str]:
-    """The parts of indexes that hold every match, unless one that is in order of id does."""
+def _is_small(db: Executor, parts: list[str], values: dict[str, Any]) -> bool:
+    entries = " UNION ALL ".join(f"SELECT 1 {part}" for part in parts)
+    return not db.execute(f"{entries} LIMIT 1 OFFSET {WINDOW}", values).fetchall()
 
-    def source(index: str, condition: str) -> str:
+
+def _walk(db: Executor, where: Filter, values: dict[str, Any]) -> list[int]:
+    """A full page from the next few jobs, or nothing."""
+    window = f"""
+    SELECT id FROM betimes_jobs WHERE {_condition(Filter(task=where.task))} AND id < :before
+    ORDER BY id DESC LIMIT {WINDOW}
+    """
+    index = "betimes_jobs_id" if where.task is None else "betimes_jobs_task"
+    near = f"""
+    SELECT id FROM betimes_jobs INDEXED BY {index}
+    WHERE {_condition(where)} AND id < :before AND id >= (SELECT min(id) FROM ({window}))
+    """
+    ids = _ids(db, near, values)
+    return ids if len(ids) == values["limit"] else []
+
+
+def _unordered_indexes(where: Filter) -> Iterator[list[str]]:
+    """Sets of parts of indexes. Each holds every match, and none is in order of id."""
+
+    def part(index: str, condition: str) -> str:
         return f"FROM betimes_jobs INDEXED BY betimes_jobs_{index} WHERE {condition}"
 
-    if where.key is not None or where.lane is not None or where.state in _FEW:
-        return []
+    if where.key is not None or where.lane is not None:
+        return
     if where.key_prefix is not None:
-        return [source("key", _HAS_PREFIX)]
+        yield [part("key", _HAS_PREFIX)]
     if where.state == "scheduled":
-        due = source("due", f"state = 'scheduled' AND {_MAY_BE_OF_TASK}")
-        return [due, source("behind", "state = 'behind'")]
-    if where.state in ("done", "cancelled"):
-        return [source("expiry", f"state = '{where.state}'")]
-    return []
+        ranges = ("1",) if where.task is None else _QUEUES_OF_TASK
+        due = [part("due", f"state = 'scheduled' AND {each}") for each in ranges]
+        yield [*due, part("behind", "state = 'behind'")]
+    elif where.state == "done":
+        yield [part("expiry", "state = 'done'")]
+    elif where.state == "running":
+        yield [part("claimed", "worker > 0")]
+    elif where.state is not None and where.key_prefix is not None:
+        name = "cancelled" if where.state == "cancelled" else "stopped"
+        yield [part(name, state_in([where.state]))]
 
 
 def _ids(db: Executor, select: str, values: dict[str, Any]) -> list[int]:

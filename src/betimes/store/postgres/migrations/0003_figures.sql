@@ -1,7 +1,7 @@
 -- A JSON array of the job's last few failed attempts.
 ALTER TABLE betimes.jobs ADD COLUMN failures text;
 
-CREATE INDEX jobs_task ON betimes.jobs (task, id);
+CREATE INDEX jobs_task ON betimes.jobs (task, state, id);
 
 ALTER TABLE betimes.workers ADD COLUMN status text;
 

@@ -3,10 +3,13 @@ ALTER TABLE betimes_jobs ADD COLUMN failures TEXT;
 
 CREATE INDEX betimes_jobs_task ON betimes_jobs (task, id);
 
--- With state and id, it can be searched without reading the jobs.
+CREATE INDEX betimes_jobs_cancelled ON betimes_jobs (state, id)
+    WHERE state = 'cancelled';
+
+-- With these columns, it can be searched without reading the jobs.
 DROP INDEX betimes_jobs_expiry;
 
-CREATE INDEX betimes_jobs_expiry ON betimes_jobs (finished_at + retain, id, state)
+CREATE INDEX betimes_jobs_expiry ON betimes_jobs (finished_at + retain, id, state, task)
     WHERE state = 'done' OR state = 'cancelled';
 
 ALTER TABLE betimes_workers ADD COLUMN status TEXT;

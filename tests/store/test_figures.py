@@ -1,0 +1,121 @@
+"""What a store counts, held against a plain count of the same jobs."""
+
+import random
+import threading
+from collections import Counter
+
+import pytest
+
+from betimes.clock import SECOND
+from betimes.monitor import census, tallies
+from betimes.monitor.tallies import PERIODS, Tallies, as_rows
+from betimes.store import Claim, Filter, Outcome, controls
+from betimes.store.changes import change
+from betimes.store.figures import DUE, Tally
+from betimes.store.records import KEPT_FAILURES, MAX_ID
+from tests.store.support import NOW, add, claim, job
+from tests.support import eventually
+
+
+
+@pytest.fixture
+def mixed(store, worker):
+    chance = random.Random(1)
+    delays = [-5, 0, 1e-6, 10, 10.000001, 25, 599, 600, 601, 9e4]
+    jobs = [
+        job(
+            due_at=NOW + round(chance.choice(delays) * SECOND),
+            queue=f"task:{task}",
+            task=task,
+            priority=chance.choice([0, 5, 9]),
+            lane=chance.choice([None, None, "x", "y"]),
+            key=f"{chance.choice('vw')}{number}",
+        )
+        for number, task in enumerate(chance.choices("abc", [20, 5, 1], k=400))
+    ]
+    added = add(store, *jobs)
+    for id in chance.sample(added, 40):
+        change(store, id, chance.choice([controls.pause, controls.cancel]))
+    claims = claim(store, worker, limit=25)
+    store.settle([Outcome(c, chance.choice(["done", "failed"]), NOW, NOW) for c in claims[:20]])
+    return store.page(Filter(), MAX_ID, 1000)[0]
+
+
+def test_a_census_counts_every_unfinished_job_once_in_its_bar(store, mixed):
+    count = census.Census(store, PERIODS["10m"]).latest()
+    waiting = [each for each in mixed if each.state == "scheduled"]
+    bars = Counter(max(DUE, min(-((NOW - w.run_at) // (10 * SECOND)) - 1, 60)) for w in waiting)
+    assert count.coming == bars and {DUE, 0, 1, 59, 60} <= bars.keys()
+    for queue, load in count.loads.items():
+        states = Counter(each.state for each in mixed if each.queue == queue)
+        due = {w.id: w.run_at for w in waiting if w.queue == queue and w.run_at <= NOW}
+        del states["done"], states["cancelled"]
+        assert load.counts == states + Counter(due=len(due))
+        assert count.overdue(load) == NOW - min(due.values()) == NOW - due[load.oldest.first_id]
+
+
+@pytest.mark.parametrize("window", [12, 100])
+def test_every_search_pages_through_exactly_its_matches(store, mixed, monkeypatch, window):
+    monkeypatch.setattr("betimes.store.sqlite.searches.WINDOW", window)
+    for task in (None, "a", "c"):
+        for prefix in (None, "v", "w1"):
+            for state in (None, "scheduled", "done", "cancelled", "failed", "running"):
+                where, found, more = Filter(key_prefix=prefix, task=task, state=state), [], True
+                while more:
+                    page, more = store.page(where, found[-1].id if found else MAX_ID, 9)
+                    found += page
+                assert found == [
+                    each
+                    for each in mixed
+                    if task in (None, each.task)
+                    and state in (None, each.state)
+                    and each.key.startswith(prefix or "")
+                ]
+
+
+def test_a_slow_census_is_made_ahead_and_only_while_someone_asks(store, monkeypatch):
+    monkeypatch.setattr(census, "QUICK", 0)
+    monkeypatch.setattr(census, "FEW", 0)
+    add(store, job())
+    counter = census.Census(store, PERIODS["10m"])
+    first = counter.latest()
+    add(store, job())
+    assert first.coming[DUE] == 1
+    eventually(lambda: counter.latest().coming[DUE] == 2)
+    assert counter.latest() is counter.latest()
+    monkeypatch.setattr(census, "INTEREST", 0)
+    eventually(lambda: "betimes-census" not in [each.name for each in threading.enumerate()])
+
+
+def test_tallies_add_up_over_workers_and_old_slots_go(store, connect, join):
+    for handle, amount in ((store, 2.0), (connect(), 3.0)):
+        rows = [Tally(0, 0, "a", "done", amount), Tally(10, 20, "", "done", amount)]
+        handle.figures.report(join(), '"well"', [*rows, Tally(10, 10, "", "done", 1.0)], {10: 20})
+    assert store.figures.tallies(0) == [Tally(0, 0, "a", "done", 5)]
+    assert store.figures.tallies(10) == [Tally(10, 20, "", "done", 5)]
+    assert list(store.figures.statuses().values()) == ['"well"'] * 2
+
+
+def test_a_job_keeps_its_last_few_errors_even_once_it_is_done(store, worker):
+    [id] = add(store, job(attempts=9))
+    for number in range(1, 8):
+        [each] = claim(store, worker)
+        store.settle([Outcome(each, "retry", number, 10 * number, error=f'"é{number}', retry_at=0)])
+    store.settle([Outcome(claim(store, worker)[0], "done")])
+    assert [
+        (each.number, each.started_at, each.finished_at, each.error)
+        for each in store.get(id).failed_attempts()
+    ] == [(n, n, 10 * n, f'"é{n}') for n in range(8 - KEPT_FAILURES, 8)]
+
+
+@pytest.mark.parametrize("scale", [200, 3_000, 61 * SECOND, 7_200 * SECOND])
+def test_a_percentile_is_within_a_bucket_of_the_truth(scale):
+    chance, counts = random.Random(scale), Tallies()
+    late = sorted(round(chance.expovariate(1 / scale)) for _ in range(5_000))
+    due = Claim(1, 1, 1, 1, "a", None, None, 0, 5, 0, 0, 0, 1, 1, "", None)
+    counts.count("task:a", [Outcome(due, "done", each) for each in late])
+    counts.count("task:a", [Outcome(due, "unstarted")])
+    sums = tallies.sums(row for row in as_rows(counts.take(), NOW) if not row.step)
+    assert (sums["done"], sums[tallies.LATENESS]) == (5_000, sum(late))
+    for percent in (50, 90, 99):
+        assert tallies.percentile(sums, percent) == pytest.approx(late[50 * percent], rel=0.1)
