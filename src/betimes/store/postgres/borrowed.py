@@ -29,10 +29,14 @@ RETURNING ctid::text, set_config('betimes.is_guarded', 'on', true),
 """)
 
 # From here the job's row is locked, and whoever evicts this worker will need it.
+# The commit is synced: if a crash undid it, the job would stay running under a live worker.
 _UNGUARD = Sql("""
 DELETE FROM betimes.guards WHERE ctid = $row::tid
 RETURNING set_config('betimes.is_guarded', 'off', true),
-    set_config('idle_in_transaction_session_timeout', '3 s', true)
+    set_config('idle_in_transaction_session_timeout', '3 s', true),
+    CASE current_setting('synchronous_commit')
+        WHEN 'off' THEN set_config('synchronous_commit', 'on', true)
+    END
 """)
 
 _PARAMETER = re.compile(r"\$(\d+)")
