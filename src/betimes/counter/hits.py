@@ -52,8 +52,8 @@ def page_of(url: str) -> tuple[str, str]:
     if "utm_" in query:
         tags = dict(parse_qsl(query))
         campaign = label(tags.get("utm_campaign") or tags.get("utm_source", "")).strip()
-    page = label(unquote(path + route), MAX_PATH)
-    return page if page.startswith("/") else f"/{page}", campaign or NONE
+    page = unquote(path + route)
+    return label(page if page.startswith("/") else f"/{page}", MAX_PATH), campaign or NONE
 
 
 def referrer_of(url: str, site: str) -> str:
