@@ -9,10 +9,14 @@ from pathlib import Path
 
 from soak import audit, faults, probes, workload
 from soak.client import Client
+from soak.faults import Deck
 from soak.rig import Rig, rig
 
 CLIENTS = 6
 CRASH_EVERY = 45
+
+STORE_ALONE = 0.2
+"""The last share of the time. A kill would free any job that a live worker had lost track of."""
 
 Loop = Callable[[threading.Event], None]
 
@@ -29,14 +33,8 @@ def run(store: str, seconds: float, seed: int, folder: Path, mutants: Sequence[s
         faults.strike(probe, "freeze a worker in a job", faults.strand)
         workload.orphan(probe)
         with _running([partial(_revive, made)]):
-            loops: list[Loop] = [partial(workload.work, client(f"c{n}")) for n in range(CLIENTS)]
-            loops += [
-                partial(faults.inflict, client(f"f{n}"), faults.of_nodes(), 1.4) for n in (1, 2)
-            ]
-            loops.append(partial(faults.inflict, client("f3"), faults.of_store(made), 3))
-            loops.append(partial(_crash, client("crash")))
-            with _running(loops) as watch:
-                watch(seconds)
+            with _running([partial(workload.work, client(f"c{n}")) for n in range(CLIENTS)]):
+                _inflict(client, faults.of_store(made), seconds)
             audit.drain(probe)
             # A node that starts late may yet act on a request, or find a job to free.
             probes.wait_for(lambda: all(node.is_up() for node in made.all_nodes), 60)
@@ -44,6 +42,18 @@ def run(store: str, seconds: float, seed: int, folder: Path, mutants: Sequence[s
             audit.record(made)
             probes.memory(probe)
         return made.history.path
+
+
+def _inflict(client: Callable[[str], Client], of_store: Deck, seconds: float) -> None:
+    on_nodes: list[Loop] = [
+        partial(faults.inflict, client("f1"), faults.of_nodes(), 1.4),
+        partial(faults.inflict, client("f2"), faults.of_nodes(), 1.4),
+        partial(_crash, client("crash")),
+    ]
+    with _running([partial(faults.inflict, client("f3"), of_store, 2.5)]) as watch_store:
+        with _running(on_nodes) as watch:
+            watch(seconds * (1 - STORE_ALONE))
+        watch_store(seconds * STORE_ALONE)
 
 
 @contextmanager

@@ -25,6 +25,7 @@ PATIENCE = 1.5
 
 BROWSER = "Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0"
 
+_OPTIONS = ["lane", "attempts", "url", "at"]
 _REFUSALS = {
     TooLate: "too_late",
     WrongState: "wrong_state",
@@ -48,7 +49,7 @@ class Client:
     def enqueue(self, via: str, task: str, delay: float, **given: Any) -> Event:
         """`via` is python, commit, rollback, http or short. Other than options, all is payload."""
         name, began = next(self._names), time.time()
-        options = {key: given.pop(key) for key in ("lane", "attempts", "url", "at") if key in given}
+        options = {key: given.pop(key) for key in _OPTIONS if key in given}
         payload = {"name": name, **given}
         if "at" in options:
             delay = options["at"].timestamp() - began

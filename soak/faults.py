@@ -12,12 +12,13 @@ import psutil
 
 from soak import history
 from soak.client import Client
-from soak.rig import LEASE, Rig
+from soak.rig import LEASE, Node, Rig
 
 Fault = Callable[[Client], bool]
+Deck = dict[str, Fault]
 
 
-def inflict(client: Client, faults: dict[str, Fault], gap: float, stop: threading.Event) -> None:
+def inflict(client: Client, faults: Deck, gap: float, stop: threading.Event) -> None:
     """Deal from a shuffled deck, so that a short campaign has every kind too."""
     while faults:
         for name in client.random.sample(list(faults), len(faults)):
@@ -32,7 +33,7 @@ def strike(client: Client, name: str, fault: Fault) -> None:
         client.rig.history.note("fault", fault=name, began=began)
 
 
-def of_nodes() -> dict[str, Fault]:
+def of_nodes() -> Deck:
     return {
         "kill a worker": partial(_kill_child, "worker"),
         "kill a server": partial(_kill_child, "http"),
@@ -45,8 +46,8 @@ def of_nodes() -> dict[str, Fault]:
     }
 
 
-def of_store(rig: Rig) -> dict[str, Fault]:
-    faults: dict[str, Fault] = {"fill the volume": _fill} if rig.volume.is_mounted else {}
+def of_store(rig: Rig) -> Deck:
+    faults: Deck = {"fill the volume": _fill} if rig.volume.is_mounted else {}
     if rig.database is None:
         return faults | {"lock the store": _lock}
     return faults | {
@@ -83,20 +84,20 @@ def strand(client: Client) -> bool:
 
 
 def _kill_child(role: str, client: Client) -> bool:
-    return _signal([client.random.choice(client.rig.all_nodes).child(role)], signal.SIGKILL)
+    return _signal([_victim(client).child(role)], signal.SIGKILL)
 
 
 def _end_node(how: signal.Signals, client: Client) -> bool:
-    processes = client.random.choice(client.rig.all_nodes).processes()
+    processes = _victim(client).processes()
     return _signal(processes if how == signal.SIGKILL else processes[:1], how)
 
 
 def _freeze_child(role: str, client: Client) -> bool:
-    return _freeze(client, [client.random.choice(client.rig.all_nodes).child(role)])
+    return _freeze(client, [_victim(client).child(role)])
 
 
 def _freeze_node(client: Client) -> bool:
-    return _freeze(client, client.random.choice(client.rig.all_nodes).processes())
+    return _freeze(client, _victim(client).processes())
 
 
 def _fill(client: Client) -> bool:
@@ -174,6 +175,11 @@ def _signal(processes: Sequence[psutil.Process | None], number: signal.Signals) 
             process.send_signal(number)
             has_struck = True
     return has_struck
+
+
+def _victim(client: Client) -> Node:
+    """The counter less often: it is alone, and slow to start."""
+    return client.random.choice([*client.rig.nodes, *client.rig.all_nodes])
 
 
 def _span(client: Client) -> float:

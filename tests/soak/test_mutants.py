@@ -1,0 +1,55 @@
+"""The real campaign, on an engine that is broken on purpose and on one that is not."""
+
+import os
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from soak import checker, history, mutants
+from tests.support.site import ROOT
+
+pytestmark = [
+    pytest.mark.soak,
+    pytest.mark.skipif(sys.platform != "linux", reason="the campaign is for Linux"),
+    pytest.mark.timeout(300),
+]
+
+# Those that share a campaign break different rules, and none of them another's.
+CAMPAIGNS = [
+    {},
+    {"acknowledges-first": "lost", "open-door": "let-in", "hoards-input": "memory"},
+    {"fires-early": "early", "writes-outside": "not-once", "consumes-unserved": "consumed"},
+    {"cancel-lies": "cancel-lied", "ignores-lanes": "lane-overlap", "hoards-jobs": "memory"},
+    {"no-fence": "stale", "newest-first": "not-oldest-first", "one-queue": "delayed"},
+    {"crash-fails-neighbours": "neighbour-failed"},
+]
+
+
+def rules_broken(names, folder):
+    command = [sys.executable, "-m", "soak", "--store", "sqlite", "--seconds", "4", "--keep"]
+    command += [f"--mutant={name}" for name in names]
+    env = os.environ | {"TMPDIR": str(folder)}
+    done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
+    kept = re.search(r"are kept in (.*)", done.stdout)
+    assert kept, done.stdout + done.stderr
+    rules = {each.rule for each in checker.check(history.read(Path(kept[1], "history.jsonl")))}
+    assert done.returncode == bool(rules)
+    return rules
+
+
+def test_every_mutant_is_caught_and_the_true_engine_is_not(tmp_path):
+    assert {name for names in CAMPAIGNS for name in names} == set(mutants.ALL)
+    with ThreadPoolExecutor(2) as pool:
+        found = list(pool.map(lambda names: rules_broken(names, tmp_path), CAMPAIGNS))
+    assert found[0] == set()
+    missed = [
+        name
+        for expected, rules in zip(CAMPAIGNS, found, strict=True)
+        for name, rule in expected.items()
+        if rule not in rules
+    ]
+    assert missed == []
