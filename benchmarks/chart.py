@@ -6,10 +6,10 @@ from html import escape
 
 from benchmarks.table import Table, figures, number
 
-_ROW, _BARS, _LETTER = 19, 330, 6.3
+_ROW, _BARS, _LETTER = 19, 330, 6.5
 # The chart brings its own background, since a page's theme need not be the system's.
 _STYLE = """<style>
-text { font: 12px system-ui, sans-serif; fill: #1f2328 } .title, text.ours { font-weight: 600 }
+text { font: 12px system-ui, sans-serif; fill: #1f2328 } .title { font-weight: 600 }
 .paper { fill: #fff } .bar { fill: #afb8c1 } .bar.ours { fill: #54aeff } path { stroke: #1f2328 }
 @media (prefers-color-scheme: dark) {
 text { fill: #e6edf3 } path { stroke: #e6edf3 }
@@ -65,8 +65,7 @@ def _panel(column: str, bars: dict[str, list[float]], left: int, top: int) -> li
         ours = "ours" if name.startswith("Betimes") else "other"
         low, high = x(min(values)), x(max(values))
         shapes += [
-            f'<text class="{ours}" x="{left - 8}" y="{y + 13}" text-anchor="end">'
-            f"{escape(name)}</text>",
+            f'<text x="{left - 8}" y="{y + 13}" text-anchor="end">{escape(name)}</text>',
             f'<rect class="bar {ours}" x="{left}" y="{y + 2}" '
             f'width="{max(x(middle) - left, 1):.1f}" height="14"/>',
             f'<text x="{high + 6:.1f}" y="{y + 13}">{number(middle)}</text>',

@@ -61,11 +61,12 @@ _NO_SNAPSHOTS = ("--save", "")
 _QUICK_REDIS = (*_NO_SNAPSHOTS, "--hz", "500", "--unixsocket", "store.sock")
 
 
-def _celery(setting: str, uses: str, pool: str, prefetch: int) -> Entrant:
+def _celery(pool: str, uses: str) -> Entrant:
     quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
-    conf = {"task_ignore_result": True, "worker_prefetch_multiplier": prefetch}
+    conf = {"task_ignore_result": True, "worker_prefetch_multiplier": 0}
     options = {"worker": ["--pool", pool, *quiet], "conf": conf}
-    return Entrant("Celery", setting, "redis", 1_500, uses, False, options, _NO_SNAPSHOTS)
+    setting = f"{pool} pool, no prefetch limit"
+    return Entrant("Celery", setting, "redis", 3_000, uses, False, options, _NO_SNAPSHOTS)
 
 
 def _dramatiq(processes: int, threads: int, uses: str) -> Entrant:
@@ -78,18 +79,17 @@ def _dramatiq(processes: int, threads: int, uses: str) -> Entrant:
             "dramatiq_delay_queue_prefetch": "100000",
         },
     }
-    setting = f"{processes} x {threads} threads, 2 ms poll, prefetch 1,000, no middleware"
+    setting = f"{processes} x {threads} threads, 2 ms poll"
     return Entrant("Dramatiq", setting, "redis", 5_000, uses, False, options, _NO_SNAPSHOTS)
 
 
-def _huey(store: Any, workers: int, kind: str, uses: str) -> Entrant:
+def _huey(workers: int, kind: str, uses: str) -> Entrant:
     options = {
-        "huey": {"results": False} | ({"fsync": False} if store == "sqlite" else {}),
+        "huey": {"results": False, "fsync": False},
         "worker": ["-q", "-n", "-d", "0.001", "-m", "0.001", "-w", str(workers), "-k", kind],
     }
-    where = {"sqlite": "SQLite, no fsync", "redis": "Redis"}[store]
-    setting = f"{where}, {workers} x {kind}, quiet, 1 ms poll"
-    return Entrant("Huey", setting, store, 10_000, uses, False, options, _NO_SNAPSHOTS)
+    setting = f"SQLite, no fsync, {workers} x {kind}, 1 ms poll"
+    return Entrant("Huey", setting, "sqlite", 15_000, uses, False, options)
 
 
 def _apscheduler(store: Any, backlog: int, uses: str) -> Entrant:
@@ -107,22 +107,20 @@ def _apscheduler(store: Any, backlog: int, uses: str) -> Entrant:
 def _pgqueuer(batch: int, uses: str, poll: float = 0.001, chunk: int = 10_000) -> Entrant:
     options = {"run": {"batch_size": batch}, "poll": poll, "chunk": chunk}
     setting = f"batch {batch:,}, {poll * 1000:g} ms poll"
-    setting += f", {chunk:,} a call" if "bulk" in uses else ""
+    setting += f", {chunk:,} a call" * (chunk != 10_000)
     return Entrant("PgQueuer", setting, "postgres", 40_000, uses, True, options)
 
 
-def _bullmq(concurrency: int, uses: str, pipelined: bool = False, chunk: int = 1_000) -> Entrant:
+def _bullmq(concurrency: int, uses: str, pipelined: bool = False) -> Entrant:
     options = {
         "worker": {"concurrency": concurrency},
         "job": {"removeOnComplete": True},
         "queue": {"streams": {"events": {"maxLen": 100}}},
         "redis": {"enableAutoPipelining": pipelined},
-        "chunk": chunk,
         "calls": 4,
     }
     setting = f"concurrency {concurrency:,}{', auto-pipelined' * pipelined}, hz 500"
-    setting += f", {chunk:,} a call" if "bulk" in uses else ""
-    return Entrant("BullMQ", setting, "redis", 40_000, uses, False, options, _QUICK_REDIS)
+    return Entrant("BullMQ", setting, "redis", 30_000, uses, False, options, _QUICK_REDIS)
 
 
 def _beanstalkd(ahead: int, uses: str) -> Entrant:
@@ -137,40 +135,35 @@ POSTGRES = Entrant("Betimes", "PostgreSQL", "postgres", 100_000, is_synced=True)
 BARE = Entrant("Bare", "a thread's timed wait", "memory", 0, uses="")
 PGQUEUER = Entrant("PgQueuer", "defaults", "postgres", 4_000, is_synced=True)
 
+# A setting is run for the measures in which it is its peer's best, or nearly.
 ENTRANTS = [
     SQLITE,
     POSTGRES,
     Entrant("Celery", "defaults", "redis", 1_500),
-    _celery("solo pool, no prefetch limit", _ALL, "solo", 0),
-    _celery("solo pool, prefetch 64", _ALL, "solo", 64),
-    _celery("no prefetch limit", _ALL, "prefork", 0),
-    _synced(_celery("solo pool", "", "solo", 0), "enqueue bulk", 1_000),
+    _celery("solo", "drain"),
+    _celery("gevent", "timers instant drain"),
+    _synced(_celery("solo", ""), "enqueue bulk", 1_000),
     Entrant("Dramatiq", "defaults", "redis", 2_000),
-    _dramatiq(1, 1, _ALL),
-    _dramatiq(2, 1, _ALL),
-    _dramatiq(2, 8, _ALL),
-    _synced(_dramatiq(2, 1, ""), "enqueue bulk", 1_000),
+    _dramatiq(1, 1, "timers"),
+    _dramatiq(2, 8, "instant drain"),
+    _synced(_dramatiq(2, 8, ""), "enqueue bulk", 1_000),
     Entrant("Huey", "SQLite, defaults", "sqlite", 2_000, is_synced=True),
-    _huey("sqlite", 1, "thread", _ALL),
-    _huey("sqlite", 2, "process", _ALL),
-    _huey("redis", 2, "process", _ALL),
+    _huey(1, "thread", _ALL),
+    _huey(2, "process", "drain"),
     Entrant("APScheduler", "in memory, defaults", "memory", 2_000),
-    _apscheduler("memory", 5_000, _ALL),
-    _apscheduler("sqlite", 300, _ALL),
-    _apscheduler("redis", 2_000, _ALL),
+    _apscheduler("memory", 20_000, "timers instant drain"),
+    _apscheduler("redis", 3_000, "timers instant drain"),
+    _apscheduler("sqlite", 300, "enqueue bulk"),
     PGQUEUER,
-    _pgqueuer(200, _ALL),
-    _pgqueuer(200, _ALL, 0.0001, 1_000),
-    _pgqueuer(1_000, _ALL),
-    _pgqueuer(5_000, _ALL, chunk=40_000),
+    _pgqueuer(200, "drain"),
+    _pgqueuer(1_000, "timers instant drain bulk", poll=0.0001),
+    _pgqueuer(1_000, "bulk", chunk=1_000),
     Entrant("BullMQ", "defaults", "redis", 8_000),
-    _bullmq(10, _ALL),
-    _bullmq(100, _ALL),
-    _bullmq(100, _ALL, True, 200),
-    _bullmq(1_000, _ALL, chunk=5_000),
-    _synced(_bullmq(100, "bulk"), "enqueue bulk", 40_000),
+    _bullmq(100, "timers drain"),
+    _bullmq(1_000, "instant drain bulk"),
+    _bullmq(1_000, "drain", pipelined=True),
+    _synced(_bullmq(1_000, ""), "enqueue bulk", 20_000),
     Entrant("beanstalkd", "defaults", "beanstalkd", 20_000),
-    _beanstalkd(8, _ALL),
     _beanstalkd(64, _ALL),
     _synced(_beanstalkd(64, ""), "enqueue bulk", 2_000),
 ]

@@ -1,5 +1,6 @@
 """Reading what the handlers recorded, and checking that every job ran once and none early."""
 
+import math
 import time
 from array import array
 from collections import Counter
@@ -42,11 +43,19 @@ class Ledger:
         self._folder = folder
         self._read: Counter[Path] = Counter()
 
-    def collect(self, dues: Mapping[int, float | None], patience: float) -> Outcome:
-        """Wait until all have run, or none has for `patience` seconds after the last is due."""
+    def collect(
+        self, dues: Mapping[int, float | None], patience: float, limit: float = math.inf
+    ) -> Outcome:
+        """Wait until all have run, or none has for `patience` seconds after the last is due.
+
+        Jobs that have not run `limit` seconds after that are cut off, which is no fault of theirs.
+        """
         time.sleep(max(max(due or 0 for due in dues.values()) - time.time(), 0))
         seen, changed = 0, time.monotonic()
+        deadline, is_cut_off = changed + limit, False
         while seen < len(dues) and time.monotonic() - changed < patience:
+            if is_cut_off := time.monotonic() > deadline:
+                break
             time.sleep(0.05)
             if (count := sum(self._unread().values())) > seen:
                 seen, changed = count, time.monotonic()
@@ -56,7 +65,10 @@ class Ledger:
                 file.seek(self._read[path] * _NOTE)
                 values.frombytes(file.read(count * _NOTE))
             self._read[path] += count
-        return check(dues, list(zip(map(int, values[::2]), values[1::2], strict=True)))
+        outcome = check(dues, list(zip(map(int, values[::2]), values[1::2], strict=True)))
+        if is_cut_off:
+            del outcome.faults["never ran"]
+        return outcome
 
     def _unread(self) -> dict[Path, int]:
         paths = self._folder.glob("ran.*")

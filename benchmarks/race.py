@@ -26,11 +26,6 @@ def anyone(entrant: Entrant) -> bool:
     return True
 
 
-def has_store(entrant: Entrant) -> bool:
-    """Whether its jobs outlive its worker."""
-    return entrant.store != "memory"
-
-
 class Race:
     def __init__(self, entrants: Sequence[Entrant], *, lower_wins: bool = False) -> None:
         self.entrants = entrants

@@ -44,7 +44,7 @@ def number(value: float) -> str:
         return "0"
     magnitude = math.floor(math.log10(abs(value)))
     places = min(2 - magnitude, 2) if magnitude > -2 else 1 - magnitude
-    return f"{round(value, places):,.{max(places, 0)}f}"
+    return f"{round(value, places):,.12g}"
 
 
 def shown(cell: Cell) -> str:

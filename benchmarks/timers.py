@@ -1,18 +1,20 @@
 """How late timers start, beside the peers: a few, many a second, and all at once."""
 
+import math
 import random
 from collections.abc import Sequence
 
 from benchmarks.entrants import BARE, PGQUEUER, POSTGRES, SQLITE, Entrant, entered
 from benchmarks.harness import ROUNDS, SCALE, percentile, scaled
-from benchmarks.race import Race, anyone, has_store
+from benchmarks.race import CLOSE, Race, anyone
 from benchmarks.table import Table, number
 from benchmarks.trial import Broken, Trial
 
 P50, P99, RATE, LAST = "p50, ms", "p99, ms", "Timers a second", "Seconds"
 
 LOWEST_RATE, HIGHEST_RATE, LIMIT_MS = 250, 512_000, 10
-CROWD = 100_000
+STEP_LIMIT = 6
+CROWD, SAMPLE_SECONDS = 100_000, 4
 
 
 def lateness() -> Table:
@@ -23,7 +25,7 @@ def lateness() -> Table:
         trial.warm_up()
         return sparse(trial, seed=len(race.figures[trial.entrant].get(P50, [])))
 
-    race.run(measure, anyone, has_store)
+    race.run(measure, anyone, _stores_any_time)
     table = race.table()
     for column, name, margin in ((P50, "p50", 0.3), (P99, "p99", 1)):
         _judge(race, table, column, 4, f"{name} a quarter of the best peer's")
@@ -49,7 +51,7 @@ def rate() -> Table:
         before = race.figures[trial.entrant].get(RATE, [0])[-1]
         return {RATE: _climb(trial, max(before / 2, LOWEST_RATE), leap=2 if before else 4)}
 
-    race.run(measure, anyone, has_store)
+    race.run(measure, anyone, _stores_any_time)
     table = race.table()
     _judge(race, table, RATE, 5, "5 times the best peer")
     table.notes.insert(0, f"0 means that p99 was over {LIMIT_MS} ms at {LOWEST_RATE} a second.")
@@ -60,35 +62,38 @@ def instant() -> Table:
     """Seconds until the last of 100,000 timers that are due at one instant starts"""
     race, crowd = Race(entered("instant"), lower_wins=True), scaled(CROWD)
     forecasts: dict[Entrant, float] = {}
-
-    def sample_size(entrant: Entrant) -> int:
-        return scaled(entrant.backlog // 2)
+    samples: dict[Entrant, int] = {}
 
     def sample(trial: Trial) -> dict[str, float]:
-        first, last = _crowd(trial, count := sample_size(trial.entrant))
-        forecasts[trial.entrant] = first + (last - first) * crowd / count
+        late = _crowd(trial, scaled(trial.entrant.backlog // 2), SAMPLE_SECONDS)
+        samples[trial.entrant] = len(late)
+        forecasts[trial.entrant] = min(late) + (max(late) - min(late)) * crowd / len(late)
+        print(f"  forecast from {len(late):,} timers: {number(forecasts[trial.entrant])} s")
         return {}
 
     def measure(trial: Trial) -> dict[str, float]:
-        return {LAST: _crowd(trial, crowd)[1]}
+        if len(late := _crowd(trial, crowd)) < crowd:
+            raise Broken(f"dropped {crowd - len(late):,} of {crowd:,} timers")
+        return {LAST: max(late)}
 
     with race.stage() as take:
         for each in race.entrants:
             if each.is_peer:
                 take(each, sample)
-        # The best two always run in full, and so does any that might beat the better of them.
         hopefuls = sorted(forecasts, key=forecasts.__getitem__)
-        for place, each in enumerate(hopefuls):
-            leaders = race.ranked(LAST, has_store)
-            if place < 2 or not leaders or forecasts[each] < 2 * race.median(leaders[0], LAST):
-                take(each, measure)
+        for rivals in (anyone, _stores_any_time):
+            for each in filter(rivals, hopefuls):
+                leaders = race.ranked(LAST, rivals)
+                might_win = not leaders or forecasts[each] < CLOSE * race.median(leaders[0], LAST)
+                if might_win and not race.figures[each]:
+                    take(each, measure)
         for round_ in range(ROUNDS):
-            for each in race.contenders([anyone, has_store] if round_ else []):
+            for each in race.contenders([anyone, _stores_any_time] if round_ else []):
                 take(each, measure)
     table = race.table()
     for each in hopefuls:
         if not race.figures[each]:
-            forecast = f"about {forecasts[each]:,.0f}, going by {sample_size(each):,} timers"
+            forecast = f"about {number(forecasts[each])}, going by the first {samples[each]:,}"
             table.rows[each.name] = table.rows.pop(each.name) | {LAST: forecast}
     _judge(race, table, LAST, 3, "A third of the best peer's time")
     return table
@@ -105,18 +110,25 @@ def scatter(count: int, seed: int, seconds: float = 10) -> Sequence[float]:
     return [generator.uniform(0, seconds) for _ in range(count)]
 
 
+def _stores_any_time(entrant: Entrant) -> bool:
+    """Not so a worker's memory, nor beanstalkd, which keeps time only for a paced caller."""
+    return entrant.store not in ("memory", "beanstalkd")
+
+
 def _judge(race: Race, table: Table, column: str, factor: float, wanted: str) -> None:
     race.judge(table, SQLITE, column, anyone, factor, wanted)
-    if not all(map(has_store, race.ranked(column)[:1])):
-        wanted += ", of those whose jobs outlive the worker"
-        race.judge(table, SQLITE, column, has_store, factor, wanted)
+    if not all(map(_stores_any_time, race.ranked(column)[:1])):
+        wanted += ", of those that store a timer for any instant"
+        race.judge(table, SQLITE, column, _stores_any_time, factor, wanted)
 
 
 def _climb(trial: Trial, rate: float, leap: float) -> float:
     """Go up in leaps until a step fails, and then halve the gap until it is under a fifth."""
     held, failed = 0.0, 0.0
     while LOWEST_RATE <= rate <= HIGHEST_RATE and not (held and failed and failed < 1.2 * held):
-        if _holds(trial, round(rate)):
+        if (holds := _holds(trial, round(rate))) is None:
+            break
+        if holds:
             held = rate
         else:
             failed = rate
@@ -127,12 +139,17 @@ def _climb(trial: Trial, rate: float, leap: float) -> float:
     return held
 
 
-def _holds(trial: Trial, rate: int) -> bool:
-    """One second at this rate. A near miss gets a second try, since one stall can cause it."""
+def _holds(trial: Trial, rate: int) -> bool | None:
+    """One second at this rate. A near miss gets a second try, since one stall can cause it.
+
+    None if timers were left unrun, after which this store can measure nothing more.
+    """
     for seed in range(2):
-        outcome, dues = trial.fire(scatter(rate, seed, seconds=1))
+        outcome, dues = trial.fire(scatter(rate, seed, seconds=1), limit=STEP_LIMIT)
+        if len(outcome.late) < rate:
+            return None
         # A producer that falls behind has spread its timers out, and so offered a lower rate.
-        if len(outcome.late) < rate or max(dues) - min(dues) > 1.05:
+        if max(dues) - min(dues) > 1.05:
             return False
         if percentile(outcome.late, 99) < LIMIT_MS:
             return True
@@ -141,10 +158,7 @@ def _holds(trial: Trial, rate: int) -> bool:
     return False
 
 
-def _crowd(trial: Trial, count: int) -> tuple[float, float]:
-    """Seconds from the instant to the first start, and to the last."""
-    trial.warm_up(max(count // 20, 200))
-    late = trial.fire([0] * count)[0].late
-    if len(late) < count:
-        raise Broken(f"dropped {count - len(late):,} of {count:,} timers")
-    return min(late) / 1000, max(late) / 1000
+def _crowd(trial: Trial, count: int, limit: float = math.inf) -> list[float]:
+    """Seconds from the instant to each start."""
+    trial.warm_up(max(count // 50, 100))
+    return [late / 1000 for late in trial.fire([0] * count, limit)[0].late]

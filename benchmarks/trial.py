@@ -1,8 +1,11 @@
 """One entrant on one new store: its producer, its worker, and the record of what ran."""
 
 import json
+import math
 import os
+import select
 import signal
+import statistics
 import subprocess
 import sys
 import time
@@ -18,7 +21,8 @@ from benchmarks.harness import ROOT
 from benchmarks.ledger import Ledger, Outcome
 
 PATIENCE = 8
-_WARM_UP = 200
+_WARM_UP = 100
+_STUCK = 300
 
 
 class Broken(Exception):
@@ -51,9 +55,9 @@ class Trial:
         self._count += len(dues)
         return float(answer["seconds"])
 
-    def collect(self) -> Outcome:
-        """Wait for all that was added since the last call."""
-        outcome = self._ledger.collect(self._dues, PATIENCE)
+    def collect(self, limit: float = math.inf) -> Outcome:
+        """Wait for all that was added since the last call, or `limit` seconds past its time."""
+        outcome = self._ledger.collect(self._dues, PATIENCE, limit)
         self._dues = {}
         self.faults += outcome.faults
         if not outcome.starts:
@@ -66,24 +70,25 @@ class Trial:
             self.add([None])
             self.start()
             self.collect()
-        self._seconds_each = self.add([None] * count) / count
+        self._seconds_each = statistics.median(self.add([None] * count) for _ in range(3)) / count
         self.collect()
 
-    def fire(self, offsets: Sequence[float]) -> tuple[Outcome, list[float]]:
+    def fire(
+        self, offsets: Sequence[float], limit: float = math.inf
+    ) -> tuple[Outcome, list[float]]:
         """Run timers at these offsets from a moment by which all are stored. Give their times too.
 
         Due times are whole milliseconds, since some peers take nothing finer.
         """
-        is_paced = self.entrant.store == "beanstalkd"
         while True:
-            storing = 0 if is_paced and any(offsets) else self._seconds_each * len(offsets)
-            start = (began := time.time()) + 1.5 * storing + (1.2 if is_paced else 0.5)
+            start = (began := time.time()) + 1.5 * self._seconds_each * len(offsets) + 0.5
             self.add([round(start + offset, 3) for offset in offsets])
-            if not is_paced:
+            # This adapter chooses the due times itself, each a second after it stores the timer.
+            if not (was_in_time := self.entrant.store == "beanstalkd"):
                 self._seconds_each = (time.time() - began) / len(offsets)
-            was_in_time = is_paced or time.time() < start - 0.1
+                was_in_time = time.time() < start - 0.1
             dues = [due for due in self._dues.values() if due is not None]
-            outcome = self.collect()
+            outcome = self.collect(limit if was_in_time else math.inf)
             if was_in_time:
                 return outcome, dues
 
@@ -95,6 +100,8 @@ class Trial:
 
     def _answer(self) -> dict[str, Any]:
         assert self._driver.stdout
+        if not select.select([self._driver.stdout], [], [], _STUCK)[0]:
+            raise Broken(f"no answer in {_STUCK} s\n{self._log()}")
         if not (line := self._driver.stdout.readline()):
             raise Broken(f"its producer ended\n{self._log()}")
         return dict(json.loads(line))

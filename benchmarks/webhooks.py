@@ -50,6 +50,7 @@ def run() -> Table:
 
 def _betimes(count: int) -> Outcome:
     with scratch() as folder:
+        app.jobs.count()  # `betimes secret` does not make a store.
         command = [sys.executable, "-m", "betimes", "secret", "--db", app.db]
         with _receiver(folder, subprocess.check_output(command, text=True).strip()) as url:
             _fill(folder, url, count)

@@ -38,7 +38,7 @@ def test_a_part_rewrites_its_own_table_and_no_other(tmp_path, page, table):
     report.publish(tmp_path, "drain", "Jobs", table)
     text = page.read_text()
     assert "| Betimes | 20,000 (10,000 to 30,000) | yes | 3 |" in text
-    assert r"| A <peer> & \1 | 0.50 | no | 1 |" in text
+    assert r"| A <peer> & \1 | 0.5 | no | 1 |" in text
     assert "| Twice | 1.9 times | **missed** |" in text
     assert text.startswith("Before.") and "-->kept<!--" in text and "old" not in text
     report.publish(tmp_path, "drain", "Jobs", table)
@@ -99,3 +99,9 @@ def test_missing_programs_are_named_with_their_debian_packages(monkeypatch, tmp_
     race = Race([Entrant("BullMQ", "defaults", "redis", 0)])
     with pytest.raises(Missing, match="apt-get install nodejs npm redis-server"):
         race.run(dict)
+
+
+def test_jobs_that_are_cut_off_are_not_called_dropped(tmp_path):
+    (tmp_path / "ran.1").write_bytes(array("d", [0, 10.5]))
+    outcome = ledger.Ledger(tmp_path).collect({0: 10.0, 1: 10.0}, patience=60, limit=0.1)
+    assert outcome.late == [500] and not outcome.faults

@@ -41,7 +41,6 @@ def _put_for_one_instant(jobs: Sequence[Job]) -> list[float]:
     """Fill a paused tube, and have the pause end at the instant."""
     _pause(3_600)
     _put(jobs, delay=0)
-    time.sleep(max((jobs[0][1] or 0) - 1 - time.time(), 0))
     due = time.time() + 1
     _pause(1)
     return [due] * len(jobs)
@@ -50,13 +49,17 @@ def _put_for_one_instant(jobs: Sequence[Job]) -> list[float]:
 def _put_a_second_ahead(jobs: Sequence[Job]) -> list[float]:
     """Each timer is then due a second after it was really sent."""
     timers, dues = sorted(jobs, key=lambda job: job[1] or 0), {}
-    sends = [(due or 0) - 1 for _, due in timers]
+    # Counting from now, the time that sorting took does not bunch the first ones.
+    shift = time.time() - (timers[0][1] or 0)
+    sends = [(due or 0) + shift for _, due in timers]
     while (sent := len(dues)) < len(timers):
         time.sleep(max(sends[sent] - time.time(), 0))
-        some = timers[sent : max(bisect.bisect(sends, time.time()), sent + 1)][:16]
+        some = timers[sent : max(bisect.bisect(sends, time.time()), sent + 1)][:64]
         due = time.time() + 1
         _put(some, delay=1)
         dues.update((number, due) for number, _ in some)
+    # Reporting so many times would take the processor from the timers that are falling due.
+    time.sleep(1.05)
     return [dues[number] for number, _ in jobs]
 
 

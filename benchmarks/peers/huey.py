@@ -1,16 +1,13 @@
-"""Huey on SQLite or Redis. It has no bulk call, and its scheduler looks at most once a second."""
+"""Huey on SQLite. It has no bulk call, and its scheduler looks at most once a second."""
 
 from collections.abc import Sequence
 
-from huey import RedisHuey, SqliteHuey
+from huey import SqliteHuey
 
 from benchmarks.peers import OPTIONS, STORE, Job, moment, spawn
 from benchmarks.peers.record import record
 
-if STORE.endswith(".db"):
-    huey = SqliteHuey(filename=STORE, **OPTIONS.get("huey", {}))
-else:
-    huey = RedisHuey(url=f"redis://{STORE}", **OPTIONS.get("huey", {}))
+huey = SqliteHuey(filename=STORE, **OPTIONS.get("huey", {}))
 
 
 @huey.task()
