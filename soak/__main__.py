@@ -54,7 +54,10 @@ def judge(path: Path) -> bool:
                 f"  VIOLATION of promise {violation.promise}, {violation.rule}: {violation.detail}"
             )
     print(f"  {counts.total():,} violations", *([dict(counts)] if counts else []), flush=True)
-    return not counts
+    # An engine that refuses everything breaks no promise.
+    if is_idle := not any(each["kind"] == "delivery" for each in events):
+        print("  FAILED: no job went from HTTP to a webhook, so this campaign shows nothing")
+    return not counts and not is_idle
 
 
 if __name__ == "__main__":

@@ -30,10 +30,12 @@ def run(store: str, seconds: float, seed: int, folder: Path, mutants: Sequence[s
         probes.start(made, made.all_nodes)
         probes.trouble(probe)
         # Once in the calm, where another worker is sure to take the job over.
-        faults.strike(probe, "freeze a worker in a job", faults.strand)
-        workload.orphan(probe)
+        probes.wait_for(lambda: faults.strike(probe, faults.STRAND, faults.strand), 30)
+        clients = [client(f"c{number}") for number in range(CLIENTS)]
+        with ThreadPoolExecutor(CLIENTS) as pool:
+            list(pool.map(workload.rehearse, clients))
         with _running([partial(_revive, made)]):
-            with _running([partial(workload.work, client(f"c{n}")) for n in range(CLIENTS)]):
+            with _running([partial(workload.work, each) for each in clients]):
                 _inflict(client, faults.of_store(made), seconds)
             audit.drain(probe)
             # A node that starts late may yet act on a request, or find a job to free.

@@ -10,27 +10,47 @@ from functools import partial
 
 import psutil
 
+from betimes import BetimesError
 from soak import history
 from soak.client import Client
+from soak.probes import wait_for
 from soak.rig import LEASE, Node, Rig
 
 Fault = Callable[[Client], bool]
 Deck = dict[str, Fault]
 
 
+LONGEST_REST = 5
+STRAND = "freeze a worker until its job is taken over"
+
+
 def inflict(client: Client, faults: Deck, gap: float, stop: threading.Event) -> None:
     """Deal from a shuffled deck, so that a short campaign has every kind too."""
-    while faults:
+    while True:
         for name in client.random.sample(list(faults), len(faults)):
-            if stop.wait(gap * client.random.uniform(0.3, 1.7)):
+            if _rest(client.rig, gap * client.random.uniform(0.3, 1.7), stop):
                 return
             strike(client, name, faults[name])
 
 
-def strike(client: Client, name: str, fault: Fault) -> None:
+def _rest(rig: Rig, seconds: float, stop: threading.Event) -> bool:
+    """Until a job has ended, too: a slow machine's nodes would be struck only while starting."""
+    start = rig.history.size()
+    stop.wait(seconds)
+    wait_for(lambda: stop.is_set() or _find(rig, start, kind="end"), LONGEST_REST)
+    return stop.is_set()
+
+
+def _find(rig: Rig, start: int, **wanted: str) -> history.Event | None:
+    events = history.read(rig.history.path, start)
+    return next((event for event in events if wanted.items() <= event.items()), None)
+
+
+def strike(client: Client, name: str, fault: Fault) -> bool:
     began = time.time()
-    if fault(client):
+    if has_struck := fault(client):
         client.rig.history.note("fault", fault=name, began=began)
+    return has_struck
 
 
 def of_nodes() -> Deck:
@@ -42,7 +62,7 @@ def of_nodes() -> Deck:
         "freeze a worker": partial(_freeze_child, "worker"),
         "freeze a server": partial(_freeze_child, "http"),
         "freeze a node": _freeze_node,
-        "freeze a worker in a job": strand,
+        STRAND: strand,
     }
 
 
@@ -62,25 +82,24 @@ def strand(client: Client) -> bool:
     """Freeze a worker in the middle of a job, until another has finished that job."""
     rig = client.rig
     start = rig.history.size()
-    name = client.enqueue("python", "timer", 0, seconds=0.5)["name"]
+    job = client.enqueue("python", "timer", 0, seconds=0.5)
+    find_begin = partial(_find, rig, start, kind="begin", name=job["name"])
+    wait_for(find_begin, 2)
+    if job["outcome"] != "ok" or (begin := find_begin()) is None:
+        return False
 
-    def await_own(kind: str, seconds: float) -> history.Event | None:
-        deadline = time.monotonic() + seconds
-        while time.monotonic() < deadline:
-            for event in history.read(rig.history.path, start):
-                if event["kind"] == kind and event["name"] == name:
-                    return event
-            time.sleep(0.05)
+    def result() -> object:
+        with suppress(BetimesError):
+            return rig.app.jobs.get(job["id"]).result
         return None
 
-    if (begin := await_own("begin", 2)) is None:
-        return False
     found = [each for node in rig.nodes for each in node.processes() if each.pid == begin["pid"]]
     # Frozen with SQLite's lock, it would keep all others from taking the job.
     with _frozen(rig, found, between_writes=rig.database is None) as is_frozen:
-        await_own("end", 4 * LEASE)
-        time.sleep(0.1)
-    return is_frozen
+        wait_for(result, 4 * LEASE)
+        is_taken_over = result() not in (None, begin["run"])
+    wait_for(partial(_find, rig, start, kind="end", run=begin["run"]), 1)
+    return is_frozen and is_taken_over
 
 
 def _kill_child(role: str, client: Client) -> bool:

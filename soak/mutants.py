@@ -17,6 +17,10 @@ from betimes.transactions import JobTransaction
 ALL: dict[str, Callable[[], None]] = {}
 
 
+class _RollBack(Exception):
+    pass
+
+
 def mutant(apply: Callable[[], None]) -> None:
     ALL[apply.__name__.replace("_", "-")] = apply
 
@@ -37,9 +41,9 @@ def _rewrite(statement: str, old: str, new: str) -> None:
 def acknowledges_first() -> None:
     @_around(SqliteStore, "add")
     def _(add: Any, store: SqliteStore, requests: Any) -> Any:
-        with suppress(InterruptedError), store.edit() as edit:
+        with suppress(_RollBack), store.edit() as edit:
             answers = edit.add(requests)
-            raise InterruptedError
+            raise _RollBack
         threading.Timer(0.5, add, (store, requests)).start()
         return answers
 

@@ -19,6 +19,12 @@ def work(client: Client, stop: threading.Event) -> None:
         client.random.choices(stories, weights)[0](client)
 
 
+def rehearse(client: Client) -> None:
+    """Each story once, so that even the shortest campaign has them all."""
+    for story in _STORIES:
+        story(client)
+
+
 def timer(client: Client) -> None:
     random = client.random
     via = random.choice(["python", "http", "http", "short", "commit", "rollback"])
