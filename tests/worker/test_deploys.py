@@ -8,6 +8,7 @@ import pytest
 from betimes import App, Fail, InvalidJob, Job, Pipeline, current_connection, testing
 from betimes.store import Outcome, Want, changes
 from tests.support import eventually
+from tests.support.clocks import ManualClock
 from tests.support.connections import sql
 
 
@@ -110,16 +111,14 @@ def test_a_rate_holds_across_workers_and_delays_no_other_task(db, work):
     assert app.jobs.cancel(jobs[79].id).task == "slow"
 
 
-def test_a_lanes_job_that_is_claimed_ahead_lets_a_sooner_one_go_first(either, work, monkeypatch):
-    for module in ("dispatch", "waits"):
-        monkeypatch.setattr(f"betimes.worker.{module}.LEAD", 1_000_000)
-    for module in ("dispatch", "timers"):
-        monkeypatch.setattr(f"betimes.worker.{module}.WINDOW", 1_000_000)
+def test_a_lanes_job_that_is_claimed_ahead_lets_a_sooner_one_go_first(either, work):
+    either.client.pin((clock := ManualClock()).clock)
     order = []
     task = either.task(name="t")(lambda name: order.append(name))
     work(either)
-    later = task.using(lane="a", delay=1).enqueue("later")
+    later = task.using(lane="a", delay=0.02).enqueue("later")
     eventually(lambda: either.jobs.get(later.id).state == "running")
     task.using(lane="a", at=later.created_at).enqueue("sooner")
+    clock.advance(0.02)
     assert either.jobs.wait(later.id, timeout=20).attempt == 1
     assert order == ["sooner", "later"]
