@@ -140,7 +140,7 @@ ENTRANTS = [
     SQLITE,
     POSTGRES,
     Entrant("Celery", "defaults", "redis", 1_500),
-    _celery("solo", "drain"),
+    _celery("solo", "timers drain"),
     _celery("gevent", "timers instant drain"),
     _synced(_celery("solo", ""), "enqueue bulk", 1_000),
     Entrant("Dramatiq", "defaults", "redis", 2_000),

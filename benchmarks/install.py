@@ -37,7 +37,7 @@ def require(programs: Iterable[str]) -> None:
 
 
 def python_peers() -> None:
-    pip = [PYTHON, "-m", "pip", "install", "--quiet", "--no-deps", "-r", "requirements.txt"]
+    pip = [PYTHON, "-m", "pip", "install", "--no-compile", "--no-deps", "-r", "requirements.txt"]
     _install("requirements.txt", ".venv", [sys.executable, "-m", "venv", "--clear", ".venv"], pip)
 
 
