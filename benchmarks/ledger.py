@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 _NOTE = 16
+# A worker's first job also waits for its imports.
+_START_UP = 60
 # A double holds today's time to a quarter of a microsecond, and stores round to a whole one.
 _ROUNDING = 2e-6
 
@@ -53,7 +55,9 @@ class Ledger:
         time.sleep(max(max(due or 0 for due in dues.values()) - time.time(), 0))
         seen, changed = 0, time.monotonic()
         deadline, is_cut_off = changed + limit, False
-        while seen < len(dues) and time.monotonic() - changed < patience:
+        while seen < len(dues):
+            if time.monotonic() - changed > (patience if seen or self._read else _START_UP):
+                break
             if is_cut_off := time.monotonic() > deadline:
                 break
             time.sleep(0.05)

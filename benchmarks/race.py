@@ -101,7 +101,9 @@ class Race:
         mine, theirs = self.median(ours, column), self.median(ranked[0], column)
         is_met = mine * factor <= theirs if self._sign > 0 else mine >= factor * theirs and mine > 0
         ratio = f"{number(mine / theirs)} times" if theirs else f"{number(mine)} against 0 for"
-        table.target(wanted, f"{ratio} {ranked[0].name}", is_met)
+        failed = [e for e in self.entrants if self._faults[e] and e.is_peer and rivals(e)]
+        caveat = "".join(f"; {each.name} gave no figure" for each in failed if each not in ranked)
+        table.target(wanted, f"{ratio} {ranked[0].name}{caveat}", is_met)
 
     def _take(self, entrant: Entrant, measure: Measure, postgresql: Callable[[], Server]) -> None:
         began = time.perf_counter()
