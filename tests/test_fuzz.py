@@ -3,7 +3,7 @@
 Each test builds an input from values that it knows, or compares with another parser. It then
 damages the input, which may be refused but must break no rule. To run for longer:
 
-    FUZZ_SCALE=200 FUZZ_SEED=7 pytest tests/test_fuzz.py --timeout 0
+    FUZZ_SCALE=40 FUZZ_SEED=7 pytest tests/test_fuzz.py --timeout 0
 """
 
 import asyncio
@@ -282,11 +282,11 @@ def test_a_log_line_is_read_rightly_whatever_stands_beside_it(tmp_path, zone):
     site, path = sites.Site(id=1, name="example.com", timezone=zone), tmp_path / "access.log"
     for random in cases(20):
         known = [a_log_line(random) for _ in range(100)]
-        spoilt = [damaged(random, line).replace("\n", "") for line, *_ in known]
+        spoilt = [re.sub("[\r\n]", "", damaged(random, line)) for line, *_ in known]
         lines = [
             line for (whole, *_), bad in zip(known, spoilt, strict=True) for line in (bad, whole)
         ]
-        path.write_text(random.choice(["\n", "\r\n"]).join([*lines, ""]), "utf-8")
+        path.write_text(random.choice(["\n", "\r\n", "\r"]).join([*lines, ""]), "utf-8")
         [parsed] = [logs.parse(site, None, part) for part in logs.parts(str(path))]
         assert len(parsed.verdicts) == len(lines), ascii(spoilt)
         for line, hit in zip(lines, parsed.hits, strict=True):

@@ -68,8 +68,7 @@ def parts(file: str) -> Iterator[Part]:
             raw: Any = sys.stdin.buffer if file == "-" else stack.enter_context(open(file, "rb"))
             if raw.peek(2).startswith(b"\x1f\x8b"):
                 raw = stack.enter_context(gzip.open(raw))
-            # A lone CR inside a field must not start a line of its own.
-            lines = _lines(io.TextIOWrapper(raw, "utf-8-sig", "replace", newline="\n"))
+            lines = _lines(io.TextIOWrapper(raw, "utf-8-sig", "replace"))
             while batch := list(islice(lines, PART)):
                 text = "".join(batch)
                 yield Part(file, number, digest.digest(), text, not text.endswith("\n"))
@@ -89,7 +88,7 @@ def _lines(stream: TextIO) -> Iterator[str]:
             while len(line) == MAX_LINE and not line.endswith("\n"):
                 line = read()
             line = "(a line that is too long)\n"
-        yield f"{line[:-2]}\n" if line.endswith("\r\n") else line
+        yield line
 
 
 def parse(site: Site, mmdb: str | None, part: Part) -> Parsed:
