@@ -4,6 +4,8 @@ import pickle
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack
+from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -34,6 +36,14 @@ class ProcessWorker(Worker):
         self._patience = patience
         self._process: Process | None = None
         self._chunk = 1
+        self._pass_gate: Callable[[], Any] | None = None
+        """Puts the item in hand to the stage's gate."""
+        if post.stage.gate is not None:
+            self.stage = replace(post.stage, gate=partial(self._admit, post.stage.gate))
+
+    def _admit(self, gate: Callable[[Any], Any], item: Any) -> Any:
+        self._pass_gate = partial(gate, item)
+        return self._pass_gate()
 
     async def open(self, stack: AsyncExitStack) -> None:
         stack.callback(self._close)
@@ -117,7 +127,11 @@ class ProcessWorker(Worker):
         raise WorkerLost(f"its worker process died {CRASHES} times, the last of {cause}")
 
     def _results(self, data: bytes) -> Iterator[Any]:
-        for results, error, _ in self._ready().ask(data, self.stage.timeout):
+        earlier, process = self._process, self._ready()
+        # A new process takes long to start, and meanwhile the item may have become another's.
+        if process is not earlier and self._pass_gate is not None:
+            self._pass_gate()
+        for results, error, _ in process.ask(data, self.stage.timeout):
             for result in results:
                 if type(result) is parcels.Spoilt:
                     raise parcels.unpack_error(result.error)

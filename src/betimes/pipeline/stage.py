@@ -45,7 +45,8 @@ class Stage:
     gate: Callable[[Any], Any] | None = None
     """For the run's owner: turns an item into the function's argument, just before the call.
 
-    It runs in the owner's process. An error from it goes straight to the item's ticket.
+    It runs in the owner's process. An error from it goes straight to the item's ticket. It is
+    asked again if the item has had to wait for a new process, and its error is then the function's.
     """
 
 

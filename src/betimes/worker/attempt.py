@@ -11,7 +11,7 @@ from betimes.calls import stored
 from betimes.clock import Clock
 from betimes.errors import StoreBusy
 from betimes.job import Job
-from betimes.pipeline.signals import WorkerLost
+from betimes.pipeline.signals import Verdict, WorkerLost
 from betimes.pipeline.tickets import Failure
 from betimes.retries import DEFAULT_BACKOFF, Backoff, Fail, Retry
 from betimes.store import Claim, NewJob, Outcome
@@ -25,7 +25,7 @@ MAX_ERROR = 8_000
 _PACKAGE = f"{Path(__file__).parents[1]}/"
 
 
-class _Unstarted(Exception):
+class _Unstarted(Verdict):
     """The job may not start: the clock has stepped back, or the lease has lapsed."""
 
 
