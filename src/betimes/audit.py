@@ -2,11 +2,12 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from itertools import chain
 
 from betimes.app import App
 from betimes.errors import InvalidJob
-from betimes.store import Filter, Record, queues
-from betimes.store.records import MAX_ID
+from betimes.store import Record, queues
+from betimes.store.sweeps import pages
 
 EXAMPLES = 5
 MOST_REASONS = 20
@@ -26,23 +27,18 @@ def audit(app: App, ignored: Collection[str] = ()) -> tuple[int, list[Misfit]]:
     """How many unfinished jobs of Python tasks there are, and those that could not run."""
     store, checked = app.client.store, 0
     found: dict[str, dict[str, Misfit]] = {}
-    before, has_more = MAX_ID, True
-    while has_more:
-        # By id and not by state, so that no job slips from one state to another unseen.
-        records, has_more = store.page(Filter(), before, 2_000)
-        for record in records:
-            before = record.id
-            is_python = record.queue.startswith((queues.TASK, queues.ALONE))
-            if record.finished_at is not None or not is_python or record.task in ignored:
-                continue
-            checked += 1
-            if (reason := _fault(app, record)) is not None:
-                reasons = found.setdefault(record.task, {})
-                if reason not in reasons and len(reasons) >= MOST_REASONS:
-                    reason = "other payloads that do not fit"
-                misfit = reasons.setdefault(reason, Misfit(record.task, reason))
-                misfit.count += 1
-                misfit.ids = [record.id, *misfit.ids[: EXAMPLES - 1]]
+    for record in chain.from_iterable(pages(store)):
+        is_python = record.queue.startswith((queues.TASK, queues.ALONE))
+        if record.finished_at is not None or not is_python or record.task in ignored:
+            continue
+        checked += 1
+        if (reason := _fault(app, record)) is not None:
+            reasons = found.setdefault(record.task, {})
+            if reason not in reasons and len(reasons) >= MOST_REASONS:
+                reason = "other payloads that do not fit"
+            misfit = reasons.setdefault(reason, Misfit(record.task, reason))
+            misfit.count += 1
+            misfit.ids = [record.id, *misfit.ids[: EXAMPLES - 1]]
     return checked, [misfit for task in sorted(found) for misfit in found[task].values()]
 
 

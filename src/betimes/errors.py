@@ -57,3 +57,12 @@ def shown(value: object) -> str:
         return "a huge number"
     text = repr(value[:80] if isinstance(value, str) else value)
     return text if len(text) <= 70 else text[:67] + "..."
+
+
+def printable(line: str) -> str:
+    """Users' text for a terminal or a log, with its control characters escaped."""
+    return (
+        line
+        if line.isprintable()
+        else "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
+    )

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 
-from betimes.clock import DAY, SECOND
+from betimes.clock import DAY, MILLISECOND, SECOND
 from betimes.errors import InvalidJob, shown
 
 Duration = float | timedelta
@@ -24,6 +24,22 @@ _PARTS = re.compile(rf"[-+]?(?:{_PART.pattern}){{1,6}}", re.ASCII)
 
 def to_datetime(micros: int) -> datetime:
     return _EPOCH + _MICROSECOND * micros
+
+
+def span(micros: float | None) -> str:
+    """A duration for people to read. The dashboard's script writes whole seconds in this way."""
+    if not micros:
+        return "\N{EN DASH}" if micros is None else "0"
+    if micros < 59.5 * SECOND:
+        unit, amount = ("ms", micros / MILLISECOND) if micros < 999_500 else ("s", micros / SECOND)
+        return f"{round(amount, 2 if amount < 1 else 1 if amount < 10 else 0):g} {unit}"
+    left = max(int(micros // SECOND), 60)
+    parts: list[str] = []
+    for unit in "dhms":
+        count, left = divmod(left, int(_UNITS[unit]))
+        if count or parts:
+            parts.append(f"{count}{unit}" * bool(count))
+    return " ".join(parts[:2]).strip()
 
 
 def duration(field: str, value: object, *, signed: bool = False) -> int:

@@ -66,7 +66,7 @@ def test_tables_show_users_text_as_text(site):
     listing, shown = site.run("jobs", "list"), site.run("jobs", "show", job.id)
     for text in (listing.stdout, shown.stdout):
         assert key in text and "ValueError: \\x1b[2J[red]" in text and "\x1b" not in text
-    assert "1h29m" in listing.stdout or "1h30m" in listing.stdout
+    assert "1h 29m" in listing.stdout or "1h 30m" in listing.stdout
     assert "Unserved" in listing.stderr and "task mark" in listing.stderr
     assert "--cursor 2" in site.run("jobs", "list", "--limit", "1").stderr
 

@@ -17,7 +17,6 @@ from tests.store.support import NOW, add, claim, job
 from tests.support import eventually
 
 
-
 @pytest.fixture
 def mixed(store, worker):
     chance = random.Random(1)

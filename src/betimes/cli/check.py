@@ -3,8 +3,8 @@
 import click
 
 from betimes.audit import audit
-from betimes.cli.options import counted, setting, store_options
-from betimes.errors import StoreError
+from betimes.cli.options import counted, need_store, setting, store_options
+from betimes.errors import printable
 from betimes.service.loader import load_app
 
 
@@ -15,15 +15,12 @@ from betimes.service.loader import load_app
 def check(app: str, db: str | None, ignore: tuple[str, ...]) -> None:
     """Say whether the waiting jobs still fit the code. The exit status is 1 if any does not."""
     loaded = load_app(app, db)
-    store = loaded.client.store
-    if not store.version():
-        raise StoreError(f"there is no store at {store.location}; name one with --db")
+    need_store(loaded)
     checked, misfits = audit(loaded, ignore)
     for each in misfits:
         ids = ", ".join(map(str, each.ids)) + ", ..." * (each.count > len(each.ids))
-        reason = each.reason if each.reason.isprintable() else repr(each.reason)[1:-1]
-        click.echo(f"{each.task}: {counted(each.count, 'job')} ({ids}): {reason}")
+        click.echo(f"{each.task}: {counted(each.count, 'job')} ({ids}): {printable(each.reason)}")
     total = counted(checked, "waiting job")
     if misfits:
         raise click.ClickException(f"{sum(m.count for m in misfits):,} of {total} cannot run")
-    click.echo(f"Checked {total} in {store.location}: all can run")
+    click.echo(f"Checked {total} in {loaded.client.store.location}: all can run")

@@ -8,10 +8,9 @@ import click
 import msgspec
 
 from betimes.app import App
-from betimes.cli.options import F, setting, store_options
+from betimes.cli.options import F, need_store, setting, store_options
 from betimes.counter import sites, tidying
 from betimes.counter.database import Database
-from betimes.errors import StoreError
 
 DEFAULT_URL = "http://127.0.0.1:3100"
 
@@ -21,12 +20,9 @@ def with_database(*, creates: bool = False) -> Callable[[Callable[..., None]], C
         @store_options
         @functools.wraps(command)
         def run(db: str | None, **options: Any) -> None:
-            store = (app := App(db)).client.store
-            if not creates and not store.version():
-                raise StoreError(
-                    f"there is no store at {store.location}; name one with --db, or start one "
-                    "with `betimes counter add-site`"
-                )
+            app = App(db)
+            if not creates:
+                need_store(app, ", or start one with `betimes counter add-site`")
             command(Database(app), **options)
 
         return run

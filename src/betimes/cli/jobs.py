@@ -10,7 +10,7 @@ from betimes import payloads
 from betimes.app import App
 from betimes.bulk import Where
 from betimes.cli.holds import print_holds
-from betimes.cli.options import F, counted, with_app
+from betimes.cli.options import F, counted, need_store, with_app
 from betimes.intake import JobRequest, operator_intake, text_payload
 from betimes.job import STATES, IfExists, Job, Ref, for_json
 from betimes.options import DEFAULT_PRIORITY
@@ -67,8 +67,7 @@ def add(
     if not app.tasks and fields["url"] is None:
         if pairs:
             raise click.UsageError("NAME=VALUE needs --app, to learn its type; or use --payload")
-        if not app.client.store.version():
-            raise click.UsageError(f"there is no store at {app.client.store.location}; use --db")
+        need_store(app)
     request = JobRequest(**fields)
     if payload is not None:
         request.payload = payloads.decode("--payload", payload, _RAW)

@@ -99,6 +99,12 @@ def store_options(command: F) -> F:
     return db(env(command))
 
 
+def need_store(app: App, advice: str = "") -> None:
+    """A misspelt path must not make a new store."""
+    if not (store := app.client.store).version():
+        raise StoreError(f"there is no store at {store.location}; name one with --db{advice}")
+
+
 def with_app(*, creates: bool = False) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Add the options that find a store, and call the command with its App first."""
 
@@ -110,9 +116,8 @@ def with_app(*, creates: bool = False) -> Callable[[Callable[..., None]], Callab
             # What an app prints as it is imported must not spoil `--json`.
             with redirect_stdout(sys.stderr):
                 loaded: App = load_app(app, db)
-            store = loaded.client.store
-            if not creates and not store.version():
-                raise StoreError(f"there is no store at {store.location}; name one with --db")
+            if not creates:
+                need_store(loaded)
             command(loaded, **options)
 
         return run

@@ -100,14 +100,11 @@ def serve(
         allow_hosts=allow_hosts,
         **common,
     )
+    own_access = "token" if token else "this machine only"
     run(
         settings,
         served_at(host, port),
-        access=f"up to {common['asgi']}"
-        if common["asgi"]
-        else "token"
-        if token
-        else "this machine only",
+        access=f"up to {common['asgi']}" if common["asgi"] else own_access,
         ui=None if common["asgi"] else f"{address(host, port)}/ui",
         forward=forward and masked(forward),
         allowed=", ".join(allow_hosts),

@@ -9,7 +9,10 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from betimes.clock import SECOND
+from betimes.errors import printable
 from betimes.job import Job, for_json
+from betimes.times import span
 
 _COLOURS = {"running": "cyan", "done": "green", "failed": "red", "paused": "yellow"}
 
@@ -76,7 +79,7 @@ def _print(table: Table) -> None:
 
 def _text(value: str) -> Text:
     """Users' text as text: neither Rich's markup nor the terminal's escapes."""
-    return Text("".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in value))
+    return Text("\n".join(map(printable, value.split("\n"))))
 
 
 def _state(job: Job) -> Text:
@@ -84,12 +87,5 @@ def _state(job: Job) -> Text:
 
 
 def _remaining(job: Job) -> str:
-    if job.state not in ("scheduled", "paused", "cancelled"):
-        return ""
-    if job.remaining < 60:
-        return f"{job.remaining:.1f}s"
-    minutes, seconds = divmod(round(job.remaining), 60)
-    hours, minutes = divmod(minutes, 60)
-    days, hours = divmod(hours, 24)
-    parts = zip((days, hours, minutes, seconds), "dhms", strict=True)
-    return "".join([f"{count}{unit}" for count, unit in parts if count][:2])
+    is_counting = job.state in ("scheduled", "paused", "cancelled")
+    return span(job.remaining * SECOND) if is_counting else ""

@@ -41,7 +41,7 @@ class Metrics(Collector):
             by_task[tally.task].append(tally)
         deliveries = tallies.sums(by_task.pop("", []))
         everyone = status.members(store)
-        served = {queue for each in everyone if each.is_well for queue in each.peer.serves}
+        served = status.served(everyone)
         # A series that is there at zero lets Prometheus see its first increase.
         tasks = sorted({*by_task, *map(tallies.label, (*served, *count.loads))})
         yield from _attempts({task: tallies.sums(by_task[task]) for task in tasks})

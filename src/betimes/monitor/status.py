@@ -63,6 +63,10 @@ def statuses(everyone: Iterable[Member]) -> list[Status]:
     return [member.status for member in everyone if member.status and member.is_well]
 
 
+def served(everyone: Iterable[Member]) -> set[str]:
+    return {queue for member in everyone if member.is_well for queue in member.peer.serves}
+
+
 def stages_by_task(everyone: Iterable[Member]) -> dict[str, list[StageLoad]]:
     found: dict[str, dict[str, list[StageLoad]]] = defaultdict(lambda: defaultdict(list))
     for status in statuses(everyone):

@@ -1,14 +1,14 @@
 """Moving a SQLite store to PostgreSQL. At no moment, even after a crash, do both take jobs."""
 
 import time
-from collections.abc import Iterator
 
 from betimes.clock import SECOND
 from betimes.errors import StoreError
 from betimes.store.postgres import PostgresStore, arrival
 from betimes.store.protocol import Store
-from betimes.store.records import MAX_ID, Filter, Record
+from betimes.store.records import Filter
 from betimes.store.sqlite import SqliteStore, jobs, receipts, seal
+from betimes.store.sweeps import pages
 
 STEP_TIMEOUT = 120.0
 
@@ -41,7 +41,7 @@ def move(source: SqliteStore, destination: PostgresStore) -> int | None:
             settings = {k: v for k, v in source.settings().items() if k != seal.SETTING}
             with source.database.read() as db:
                 batches = receipts.batches(db)
-                arrival.fill(transaction, _pages(source), batches, settings, jobs.next_id(db))
+                arrival.fill(transaction, pages(source), batches, settings, jobs.next_id(db))
         except BaseException:
             if not transaction.is_in_doubt:
                 with source.database.write(synced=True) as db:
@@ -68,15 +68,6 @@ def _seal(source: SqliteStore, successor: str) -> None:
         if source.peers():
             raise _in_use(source)
         seal.apply(db, successor)
-
-
-def _pages(store: Store) -> Iterator[list[Record]]:
-    before, has_more = MAX_ID, True
-    while has_more:
-        records, has_more = store.page(Filter(), before, 5_000)
-        if records:
-            before = records[-1].id
-            yield records
 
 
 def _in_use(store: Store) -> StoreError:

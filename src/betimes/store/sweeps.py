@@ -1,7 +1,7 @@
 """One control on many jobs: in short transactions, and all measured from one instant."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -97,6 +97,16 @@ class Sweep:
         edit.delete(deleted)
         count = progress.count + len(changed) + len(deleted)
         return _Progress(progress.instant, progress.newest, *found[-1], count)
+
+
+def pages(store: Store) -> Iterator[list[Record]]:
+    """Every job, newest first. It goes by id, so none can slip between two states unseen."""
+    before, has_more = MAX_ID, True
+    while has_more:
+        records, has_more = store.page(Filter(), before, 2_000)
+        if records:
+            before = records[-1].id
+            yield records
 
 
 def _begin(store: Store, link: Link | None) -> _Progress:

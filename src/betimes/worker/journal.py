@@ -5,8 +5,10 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
-from betimes.clock import MILLISECOND, SECOND
+from betimes.clock import SECOND
+from betimes.errors import printable
 from betimes.store import Outcome
+from betimes.times import span
 
 log = logging.getLogger("betimes")
 
@@ -32,8 +34,8 @@ class Journal:
             return
         room = len(done) if log.isEnabledFor(logging.DEBUG) else LINES_PER_SECOND - self._lines
         for end in done[:room]:
-            took = (end.finished_at - end.started_at) / MILLISECOND
-            log.info("%s done in %.1f ms", _name(end), took, extra=_fields(end))
+            took = span(end.finished_at - end.started_at)
+            log.info("%s done in %s", _name(end), took, extra=_fields(end))
             self._lines += 1
         if rest := done[room:]:
             self._unlisted.update([end.claim.task for end in rest])
@@ -46,7 +48,7 @@ class Journal:
             return
         if self._unlisted:
             counts = ", ".join(f"{task} {count:,}" for task, count in self._unlisted.most_common(5))
-            total, worst = self._unlisted.total(), _span(self._worst)
+            total, worst = self._unlisted.total(), span(self._worst)
             log.info("%s more jobs done (%s), at most %s late", f"{total:,}", counts, worst)
         self._second_began, self._lines, self._worst = now, 0, 0
         self._unlisted.clear()
@@ -55,11 +57,11 @@ class Journal:
 def _log_error(end: Outcome) -> None:
     attempt = f"attempt {end.claim.attempt} of {end.claim.attempts}"
     # Indented, so that an error's own text cannot pass for a log line.
-    error = "\n    ".join(map(_printable, (end.error or "").splitlines()))
+    error = "\n    ".join(map(printable, (end.error or "").splitlines()))
     if end.kind == "failed":
         log.error("%s failed for good on %s: %s", _name(end), attempt, error, extra=_fields(end))
     elif end.kind == "retry":
-        wait = _span(end.retry_at - end.finished_at)
+        wait = span(end.retry_at - end.finished_at)
         log.warning(
             "%s failed on %s, next in %s: %s", _name(end), attempt, wait, error, extra=_fields(end)
         )
@@ -81,15 +83,7 @@ def _fields(end: Outcome) -> dict[str, object]:
     }
 
 
-def _printable(line: str) -> str:
-    return line if line.isprintable() else repr(line)[1:-1]
-
-
 def _name(end: Outcome) -> str:
     claim = end.claim
     key = "" if claim.key is None else f" key={claim.key!r}"
-    return f"job {claim.id} {claim.task}{key} started {_span(end.started_at - claim.run_at)} late,"
-
-
-def _span(micros: int) -> str:
-    return f"{micros / MILLISECOND:.2f} ms" if micros < SECOND else f"{micros / SECOND:,.1f} s"
+    return f"job {claim.id} {claim.task}{key} started {span(end.started_at - claim.run_at)} late,"

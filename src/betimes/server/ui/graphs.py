@@ -7,8 +7,8 @@ from typing import Any
 from betimes.monitor import tallies
 from betimes.monitor.census import Count
 from betimes.monitor.tallies import Period
-from betimes.server.ui.words import span
 from betimes.store.figures import Tally
+from betimes.times import span
 from betimes.web.charts import Bar, Chart
 
 

@@ -43,7 +43,7 @@ class Workforce:
 
     def __init__(self, everyone: list[Member], held: Mapping[str, int]) -> None:
         self.stages = status.stages_by_task(everyone)
-        self.served = {queue for each in everyone if each.is_well for queue in each.peer.serves}
+        self.served = status.served(everyone)
         self.pipelines = {name for each in status.statuses(everyone) for name in each.pipelines}
         self._known = {
             queue for each in everyone if not each.peer.exited for queue in each.peer.serves

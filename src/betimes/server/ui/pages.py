@@ -25,6 +25,7 @@ from betimes.server.problems import problem
 from betimes.server.ui import actions, overview, words
 from betimes.store import changes
 from betimes.store.records import MAX_ID
+from betimes.times import span
 from betimes.web.access import Access, read_form
 from betimes.web.look import STYLE, Templates, static
 
@@ -48,7 +49,7 @@ class Dashboard:
         self._censuses = censuses
         self._access = Access(token, "betimes", None) if token else None
         self._templates = Templates(
-            HERE / "templates", span=words.span, moment=words.moment, address=words.address
+            HERE / "templates", span=span, moment=words.moment, address=words.address
         )
 
     def application(self) -> Starlette:
