@@ -19,6 +19,7 @@ class CoroutineWorker(Worker):
         self._loop = loop
         self._cancel: Callable[[], object] | None = None
         self._breathed_at = 0.0
+        self._turn = -1
 
     async def open(self, stack: AsyncExitStack) -> None:
         if self.is_halted:
@@ -49,9 +50,10 @@ class CoroutineWorker(Worker):
 
     async def breathe(self) -> None:
         # A function that never really waits would otherwise keep the loop to itself.
-        if time.monotonic() - self._breathed_at > 0.001:
+        if (turn := self._loop.turn()) != self._turn:
+            self._turn, self._breathed_at = turn, time.monotonic()
+        elif time.monotonic() - self._breathed_at > 0.001:
             await loops.let_others_run()
-            self._breathed_at = time.monotonic()
 
     def outputs(self, item: Any) -> AsyncGenerator[Any, None]:
         return loops.outputs_of(self.function(item), self.stage.timeout)

@@ -17,6 +17,18 @@ class Loop:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
         self._tasks: set[asyncio.Task[None]] = set()
+        self._turns = 0
+        self._is_counting = False
+
+    def turn(self) -> int:
+        """On the loop: a number that changes once the caller has let others run."""
+        if not self._is_counting:
+            self._is_counting = True
+            self.loop.call_soon(self._count_turn)
+        return self._turns
+
+    def _count_turn(self) -> None:
+        self._turns, self._is_counting = self._turns + 1, False
 
     def call(self, function: Callable[[], object]) -> None:
         # A loop that has closed has already cancelled whatever this call was for.
@@ -50,8 +62,13 @@ def running_loop() -> Loop:
 class LoopThread(Loop):
     """A loop on a thread of its own."""
 
-    def __init__(self, name: str, report: Callable[[BaseException], None]) -> None:
-        super().__init__(asyncio.new_event_loop())
+    def __init__(
+        self,
+        name: str,
+        report: Callable[[BaseException], None],
+        new_loop: Callable[[], asyncio.AbstractEventLoop] = asyncio.new_event_loop,
+    ) -> None:
+        super().__init__(new_loop())
         # Name look-ups run here, and a few that hang must not hold up the rest.
         self._blocking = ThreadPoolExecutor(256, f"{name}-blocking")
         self.loop.set_default_executor(self._blocking)

@@ -3,8 +3,8 @@
 import asyncio
 import socket
 from collections.abc import Callable
-from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from functools import lru_cache
 from ipaddress import ip_address
 from typing import Any
 
@@ -59,13 +59,16 @@ class Origin:
         self._sender = sender
         self._url = URL(origin)
         self._is_trusted = is_trusted
+        self._rules = sender.rules
         self._session: aiohttp.ClientSession | None = None
         self._addresses: set[str] = set()
 
     async def deliver(self, claim: Claim) -> dict[str, int]:
-        if not self._is_trusted and not all(map(self._may_reach, self._addresses)):
-            # The operator has withdrawn an address, so connections to it must go too.
-            await self.close()
+        if not self._is_trusted and self._rules is not self._sender.rules:
+            self._rules = self._sender.rules
+            if not all(map(self._may_reach, self._addresses)):
+                # The operator has withdrawn an address, so connections to it must go too.
+                await self.close()
         result = "unreachable"
         try:
             status, retry_after, text = await self._post(claim)
@@ -104,18 +107,22 @@ class Origin:
         )
         message_id = f"msg_{sender.store_id}_{claim.id}"
         headers = signing.signed_headers(sender.secrets, message_id, sender.clock.now(), body)
-        deadline = asyncio.get_running_loop().time() + TIMEOUT
-        async with asyncio.timeout_at(deadline):
-            response = await self._connect().post(
-                claim.url or "", data=body, headers=headers, allow_redirects=False
-            )
-        text = b""
-        async with response:
+        response, text = None, b""
+        try:
+            async with asyncio.timeout(TIMEOUT):
+                response = await self._connect().post(
+                    _parsed(claim.url or ""), data=body, headers=headers, allow_redirects=False
+                )
+                content = response.content
+                while not content.at_eof() and len(text) < MAX_RESPONSE:
+                    text += await content.read(MAX_RESPONSE - len(text))
+        except (TimeoutError, aiohttp.ClientError):
             # The status is the answer. The body is read only to quote it and reuse the connection.
-            with suppress(TimeoutError, aiohttp.ClientError):
-                async with asyncio.timeout_at(deadline):
-                    while chunk := await response.content.read(MAX_RESPONSE - len(text)):
-                        text += chunk
+            if response is None:
+                raise
+        finally:
+            if response is not None:
+                response.release()
         return response.status, response.headers.get("retry-after", ""), text
 
     def _connect(self) -> aiohttp.ClientSession:
@@ -142,6 +149,9 @@ class Origin:
     def _may_reach(self, address: str) -> bool:
         host, port = self._url.raw_host or "", self._url.port or 0
         return addresses.may_connect(self._sender.rules, host, ip_address(address), port)
+
+
+_parsed = lru_cache(maxsize=256)(URL)
 
 
 class _Refused(OSError):

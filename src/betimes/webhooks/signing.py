@@ -3,6 +3,7 @@
 import base64
 import hmac
 import secrets
+from functools import lru_cache
 
 import msgspec
 
@@ -47,16 +48,22 @@ def rotate(store: Store, overlap: int) -> Secret:
 def signed_headers(keys: list[Secret], message_id: str, now: int, body: bytes) -> dict[str, str]:
     timestamp = str(now // SECOND)
     content = f"{message_id}.{timestamp}.".encode() + body
-    digests = (
-        hmac.digest(base64.b64decode(secret.value.removeprefix(_PREFIX)), content, "sha256")
-        for secret in keys
-        if _is_live(secret, now)
-    )
+    signatures = [_sign(secret.value, content) for secret in keys if _is_live(secret, now)]
     return {
         "webhook-id": message_id,
         "webhook-timestamp": timestamp,
-        "webhook-signature": " ".join(f"v1,{base64.b64encode(each).decode()}" for each in digests),
+        "webhook-signature": " ".join(signatures),
     }
+
+
+def _sign(secret: str, content: bytes) -> str:
+    (digest := _keyed(secret).copy()).update(content)
+    return f"v1,{base64.b64encode(digest.digest()).decode()}"
+
+
+@lru_cache(maxsize=16)
+def _keyed(secret: str) -> hmac.HMAC:
+    return hmac.new(base64.b64decode(secret.removeprefix(_PREFIX)), digestmod="sha256")
 
 
 def _is_live(secret: Secret, now: int) -> bool:

@@ -1,6 +1,7 @@
 """One attempt at one job: the ticket that goes through its stages, and the outcome that results."""
 
 import logging
+import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from betimes.calls import stored
-from betimes.clock import Clock
+from betimes.clock import SECOND, Clock
 from betimes.errors import StoreBusy
 from betimes.job import Job
 from betimes.pipeline.signals import Verdict, WorkerLost
@@ -21,6 +22,9 @@ from betimes.times import duration
 log = logging.getLogger("betimes")
 
 MAX_ERROR = 8_000
+
+EARLY = 400
+"""Microseconds, which is about as long as it takes to wake the timers' thread and then a worker."""
 
 _PACKAGE = f"{Path(__file__).parents[1]}/"
 
@@ -84,9 +88,19 @@ class Umpire:
         """The gate that a job passes at the last moment before its handler."""
         claim = attempt.claim
         attempt.started_at = self.time_ns() // 1_000
+        if attempt.started_at < claim.run_at:
+            attempt.started_at = self._spin_until(claim.run_at)
         if attempt.started_at < claim.run_at or not self._covers(claim.worker):
             raise _Unstarted
         return claim
+
+    def _spin_until(self, moment: int) -> int:
+        """For no longer than a job can be early, since the clock may have stepped back."""
+        deadline = time.perf_counter() + 2 * EARLY / SECOND
+        while 0 < moment - (now := self.time_ns() // 1_000) <= EARLY:
+            if time.perf_counter() > deadline:
+                return self.time_ns() // 1_000
+        return now
 
     def judge(self, attempt: Attempt, result: object) -> None:
         claim, failure, now = attempt.claim, attempt.failure, self.time_ns() // 1_000

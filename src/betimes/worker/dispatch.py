@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from betimes.clock import MILLISECOND, SECOND
 from betimes.errors import StoreError
 from betimes.store import Claim, Outcome, Store, Want, changes, queues
+from betimes.worker.attempt import EARLY
 from betimes.worker.feeder import LEAD, MOST_CLAIMS, PATIENCE, WINDOW, Feeder
 from betimes.worker.feeders import Feeders
 from betimes.worker.handlers import Handlers
@@ -45,7 +46,7 @@ class Dispatcher:
         self._lease = lease
         self._handlers = handlers
         self.feeders = Feeders(handlers, lease, store.clock, wake)
-        self._timers = Timers(store.clock.now, report)
+        self._timers = Timers(store.clock.now, report, early=EARLY)
         # Apart, so that no other timer waits while the store is asked.
         self._lane_timers = Timers(store.clock.now, report, self._overtaken)
         self._waits = Waits()
@@ -74,7 +75,7 @@ class Dispatcher:
         self._journal.flush()
         for feeder in self.feeders.open.values():
             feeder.is_watched = bool(self._unsettled)
-            if feeder.ended and feeder.is_starved:
+            if feeder.ended and feeder.is_hungry:
                 return 0
             if feeder.ended or self._unsettled:
                 pause = min(pause, GATHER)

@@ -44,12 +44,18 @@ class Feeder:
         self._wake = wake
         self._pace: float | None = None
         self._is_stalled = False
+        self._low_water = 0
         self._umpire = Umpire(handler.rules, lease.covers, clock, self._emit, self._rerun)
         self.run = Run(handler.stages(self._umpire.start), loop=handler.loop, stands_alone=True)
         self._first = _FirstStage(self.run) if handler.is_pipeline else None
         if self._first is not None:
             self.run.inbox.on_hunger = lambda: wake() if self.is_starved else None
         self.run.start()
+
+    @property
+    def is_hungry(self) -> bool:
+        """Whether it is starved, and has so few jobs queued that a claim is worth its cost."""
+        return self.is_starved and len(self.run.inbox.entries) <= self._low_water
 
     def want(self, queue: str, head: int, now: int, ahead: int) -> Want | None:
         """What to claim, given the queue's first due time and the claims not yet due."""
@@ -62,6 +68,9 @@ class Feeder:
         is_stuck = busy >= slots and time.monotonic() - self._ended_at > WINDOW / SECOND
         if self._pace is not None and not is_stuck:
             capacity += min(int(slots * WINDOW / self._pace), MOST_CLAIMS)
+        self._low_water = (capacity - slots) // 2 or MOST_CLAIMS
+        if head <= now and not self.is_hungry:
+            return None
         if self._first is not None:
             capacity = min(capacity, busy + self._first.appetite())
         # A job that is due goes before those that are not, so they do not count against it.
@@ -100,7 +109,7 @@ class Feeder:
 
     def _emit(self, outcome: Outcome) -> None:
         self.ended.append(outcome)
-        if self.is_starved or not self.is_watched or outcome.claim.lane is not None:
+        if not self.is_watched or self.is_hungry or outcome.claim.lane is not None:
             self.is_watched = True
             self._wake()
 

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import msgspec
+import uvloop
 
 from betimes import calls, failures
 from betimes.app import App
@@ -109,7 +110,11 @@ class Handlers:
             stages = partial(_task_stages, task)
         # Async tasks share a loop, because they share pools and clients that are bound to one.
         is_async = any(stage.mode == "async" for stage in stages(lambda attempt: attempt.claim))
-        loop = (self._given_loop or self._loop("betimes-tasks")) if is_async else None
+        loop = (
+            (self._given_loop or self._loop("betimes-tasks", asyncio.new_event_loop))
+            if is_async
+            else None
+        )
         is_pipeline = isinstance(task, PipelineTask)
         rules = Rules.of(task, names_stages=is_pipeline)
         return Handler(stages, rules, loop, is_pipeline=is_pipeline)
@@ -126,7 +131,7 @@ class Handlers:
     def _webhook(self, address: str, is_trusted: bool) -> Handler:
         self._sender = self._sender or Sender(self._app.client.store, self.tallies.count_delivery)
         origin = Origin(self._sender, address, is_trusted=is_trusted)
-        loop = self._loop("betimes-webhooks")
+        loop = self._loop("betimes-webhooks", uvloop.new_event_loop)
 
         def close() -> None:
             self._closing = [closing for closing in self._closing if not closing.done()]
@@ -135,9 +140,9 @@ class Handlers:
         stage = Stage("map", "webhook", origin.deliver, "async", DELIVERIES_PER_ORIGIN)
         return Handler(lambda gate: [replace(stage, gate=gate)], loop=loop, close=close)
 
-    def _loop(self, name: str) -> Loop:
+    def _loop(self, name: str, new_loop: Callable[[], asyncio.AbstractEventLoop]) -> Loop:
         if name not in self._loops:
-            self._loops[name] = LoopThread(name, self._report)
+            self._loops[name] = LoopThread(name, self._report, new_loop)
         return self._loops[name]
 
 

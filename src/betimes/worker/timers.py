@@ -5,9 +5,12 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Container, Sequence
 
-from betimes.clock import SECOND
+from betimes.clock import MILLISECOND, SECOND
 from betimes.store import Claim
 from betimes.worker.feeder import WINDOW, Feeder
+
+LULL = 2 * MILLISECOND
+"""Only a timer that follows this long a wait goes early, which bounds the processor's spinning."""
 
 
 class Timers:
@@ -18,8 +21,14 @@ class Timers:
         now: Callable[[], int],
         report: Callable[[BaseException], None],
         refuse: Callable[[Sequence[Claim]], Container[int]] = lambda _: (),
+        early: int = 0,
     ) -> None:
-        """`refuse` gives the ids of those jobs that, their time come, must go back to the store."""
+        """`refuse` gives the ids of those jobs that, their time come, must go back to the store.
+
+        After a lull, jobs are passed on `early`, and wait out the rest at their gate.
+        """
+        self._early = early
+        self._released_at = 0
         self.held: Counter[Feeder] = Counter()
         self._now = now
         self._refuse = refuse
@@ -63,16 +72,23 @@ class Timers:
 
     def _take_due(self) -> dict[Feeder, list[Claim]]:
         heap, now = self._heap, self._now()
+        soon = now + self._lead()
         due: dict[Feeder, list[Claim]] = {}
         # A job further off than any claim reaches means that the clock has stepped back. It is
         # passed on too, and its attempt hands it back to the store.
-        while heap and (self._stopped or not 0 < heap[0][0] - now <= 2 * WINDOW):
-            *_, claim, feeder = heapq.heappop(heap)
+        while heap and (self._stopped or not soon < heap[0][0] <= now + 2 * WINDOW):
+            self._released_at, _, _, claim, feeder = heapq.heappop(heap)
             due.setdefault(feeder, []).append(claim)
         return due
 
+    def _lead(self) -> int:
+        is_after_lull = self._heap and abs(self._heap[0][0] - self._released_at) >= LULL
+        return self._early if is_after_lull else 0
+
     def _seconds_to_next(self) -> float | None:
-        return min(self._heap[0][0] - self._now(), WINDOW) / SECOND if self._heap else None
+        if not self._heap:
+            return None
+        return min(self._heap[0][0] - self._lead() - self._now(), WINDOW) / SECOND
 
     def _release(self, due: dict[Feeder, list[Claim]]) -> None:
         refused = self._refuse([claim for claims in due.values() for claim in claims])

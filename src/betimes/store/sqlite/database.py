@@ -38,6 +38,7 @@ _PASSING_TROUBLE = {
 class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._name = os.fsencode(path)
         self._lock = WriteLock(path)
         self._slots = Slots(self._lock, GuestConnection)
         self._next_turn = 0.0
@@ -175,8 +176,12 @@ class Database:
 
     def _check_file(self, slot: Slot) -> None:
         """SQLite goes on committing to a file that has been removed, where nobody can find it."""
-        if not self._has_file() or self.path.stat().st_ino != slot.inode:
-            raise StoreError(f"the store {self.path} was removed or replaced while in use; restart")
+        try:
+            if os.stat(self._name).st_ino == slot.inode:
+                return
+        except FileNotFoundError:
+            pass
+        raise StoreError(f"the store {self.path} was removed or replaced while in use; restart")
 
     def _prepare(self, db: sqlite3.Connection, deadline: float) -> None:
         """Set the writer up, and make or migrate the store. Runs under the write lock."""

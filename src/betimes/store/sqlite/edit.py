@@ -29,8 +29,9 @@ class SqliteEdit:
         )
         answers = [admission.admit(request) for request in requests]
         jobs.insert(db, admission.added)
-        jobs.update(db, admission.replaced)
-        receipts.put(db, admission.issued)
+        if admission.replaced or admission.issued:
+            jobs.update(db, admission.replaced)
+            receipts.put(db, admission.issued)
         self._follow(admission.added + admission.replaced)
         return answers
 

@@ -72,8 +72,14 @@ DELETE FROM betimes_jobs WHERE place IN (
 """
 
 
+# The table is brought up to date only when jobs go, which spares each enqueue a page's write.
+_NEWEST = "coalesce((SELECT max(id) FROM betimes_jobs), 0)"
+_LAST_ID = f"SELECT max(id, {_NEWEST}) FROM betimes_last_id"
+_KEEP_LAST_ID = f"UPDATE betimes_last_id SET id = {_NEWEST} WHERE id < {_NEWEST}"
+
+
 def next_id(db: Executor) -> int:
-    [(last,)] = db.execute("SELECT id FROM betimes_last_id")
+    [(last,)] = db.execute(_LAST_ID)
     return int(last) + 1
 
 
@@ -115,8 +121,7 @@ def insert(db: Executor, records: Sequence[Record]) -> None:
         )
         for job in records
     ]
-    if execute_rows(db, _INSERT, rows):
-        db.execute("UPDATE betimes_last_id SET id = ?", (records[-1].id,))
+    execute_rows(db, _INSERT, rows)
 
 
 def update(db: Executor, records: Sequence[Record]) -> None:
@@ -141,10 +146,12 @@ def update(db: Executor, records: Sequence[Record]) -> None:
 
 def delete(db: Executor, ids: Sequence[int]) -> None:
     sql = "DELETE FROM betimes_jobs WHERE id IN (SELECT value FROM json_each(?))"
+    db.execute(_KEEP_LAST_ID)
     db.execute(sql, (as_json(ids),))
 
 
 def prune(db: Executor, now: int, limit: int) -> int:
+    db.execute(_KEEP_LAST_ID)
     return db.execute(_PRUNE, (now, limit)).rowcount
 
 
