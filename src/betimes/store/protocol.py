@@ -67,6 +67,8 @@ class Store(Protocol):
     location: str
     """Where the store is, in a form that is safe to show."""
     figures: Figures
+    has_one_writer: bool
+    """Whether all writes take turns, so that nothing is gained by making two at once."""
 
     @property
     def has_connected(self) -> bool:

@@ -1,7 +1,5 @@
-"""The claim loop: claim what is nearly due, feed it to its stage, and record the outcomes."""
+"""The claim loop: claim what is nearly due, feed it to its stage, and collect the outcomes."""
 
-import logging
-import time
 from collections.abc import Callable, Container, Iterator, Sequence
 from operator import itemgetter
 
@@ -9,23 +7,19 @@ from msgspec.structs import replace
 
 from betimes.clock import MILLISECOND, SECOND
 from betimes.errors import StoreError
-from betimes.store import Claim, Outcome, Store, Want, changes, queues
+from betimes.store import Claim, Store, Want, queues
 from betimes.worker.attempt import EARLY
 from betimes.worker.feeder import LEAD, MOST_CLAIMS, PATIENCE, WINDOW, Feeder
 from betimes.worker.feeders import Feeders
 from betimes.worker.handlers import Handlers
 from betimes.worker.journal import Journal
 from betimes.worker.lease import Lease
+from betimes.worker.settler import GATHER, Settler
 from betimes.worker.timers import Timers
 from betimes.worker.waits import Waits
 
-log = logging.getLogger("betimes")
-
 POLL = 250 * MILLISECOND
 """The longest sleep. It bounds lateness when a wake-up is lost or the wall clock steps."""
-
-GATHER = 5 * MILLISECOND
-"""How long an outcome may wait for others to share its transaction."""
 
 QUEUES_PER_CLAIM = 50
 CLEAN_UP = 1.0
@@ -51,37 +45,37 @@ class Dispatcher:
         self._lane_timers = Timers(store.clock.now, report, self._overtaken)
         self._waits = Waits()
         self._journal = Journal()
-        self._unsettled: list[Outcome] = []
-        self._settle_at = 0.0
+        self._settler = Settler(store, self._journal)
         self._is_stopping = False
 
     @property
     def is_finished(self) -> bool:
         """After `stop_claiming`: whether every job is recorded and every stage has cleaned up."""
         feeders = self.feeders.open.values()
-        return not self._unsettled and all(f.run.has_ended() and not f.held for f in feeders)
+        return self._settler.is_idle and all(f.run.has_ended() and not f.held for f in feeders)
 
     def has_nothing_due(self) -> bool:
-        if self._unsettled or any(feeder.held for feeder in self.feeders.open.values()):
+        if not self._settler.is_idle or any(feeder.held for feeder in self.feeders.open.values()):
             return False
         heads = self._store.heads(self._store.now())
         return not any(queues.is_served(queue, self._handlers.serves) for queue in heads)
 
     def step(self) -> float:
-        self._collect()
+        self._gather()
+        self._settler.before_claim()
         pause = 10 * MILLISECOND if self._is_stopping else self._claim()
-        if self._unsettled and time.monotonic() >= self._settle_at:
-            self._settle()
+        self._settler.after_claim()
         self._journal.flush()
+        is_settling = not self._settler.is_idle
         for feeder in self.feeders.open.values():
-            feeder.is_watched = bool(self._unsettled)
+            feeder.is_watched = is_settling
             if feeder.ended and feeder.is_hungry:
                 return 0
-            if feeder.ended or self._unsettled:
+            if feeder.ended:
                 pause = min(pause, GATHER)
             elif feeder.held or feeder.is_starved:
                 pause = min(pause, PATIENCE // 2)
-        return min(pause, GATHER if self._unsettled else POLL) / SECOND
+        return min(pause, GATHER if is_settling else POLL) / SECOND
 
     def stop_claiming(self) -> None:
         """From now on, only finish the jobs that have started, and hand back the rest."""
@@ -94,43 +88,22 @@ class Dispatcher:
 
     def settle_all(self) -> None:
         self._gather()
-        if self._unsettled:
-            self._settle()
+        self._settler.settle()
 
     def close(self) -> None:
+        self._settler.close()
         self._journal.flush(is_last=True)
         self.feeders.close(CLEAN_UP)
 
-    def _gather(self) -> bool:
-        """Collect outcomes, and return whether other jobs are waiting for any to be recorded."""
+    def _gather(self) -> None:
         now = self._store.clock.now()
-        if not self._unsettled:
-            self._settle_at = time.monotonic() + GATHER / SECOND
-        is_awaited = False
         for queue, feeder in self.feeders.open.items():
             if feeder.held and (outcomes := feeder.collect(now, is_stopping=self._is_stopping)):
                 self._handlers.tallies.count(queue, outcomes)
                 if feeder.handler.rules.records_success:
                     self._journal.record([end for end in outcomes if end.kind == "done"])
                     outcomes = [end for end in outcomes if end.kind != "done"]
-                self._unsettled += outcomes
-                # A job that is handed back goes first, or later ones would be claimed ahead of it.
-                is_awaited = is_awaited or any(
-                    end.claim.lane is not None or end.kind == "unstarted" for end in outcomes
-                )
-        return is_awaited
-
-    def _collect(self) -> None:
-        if self._gather() or len(self._unsettled) >= MOST_CLAIMS // 4:
-            self._settle()
-
-    def _settle(self) -> None:
-        outcomes = self._unsettled
-        stale = len(outcomes) - changes.settle(self._store, outcomes)
-        self._unsettled = []
-        self._journal.record(outcomes)
-        if stale:
-            log.warning("%d outcomes were discarded: their claims no longer stood", stale)
+                self._settler.add(outcomes)
 
     def _claim(self) -> int:
         """Claim one round of jobs, and return the microseconds until the next round."""

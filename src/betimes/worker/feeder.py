@@ -109,7 +109,7 @@ class Feeder:
 
     def _emit(self, outcome: Outcome) -> None:
         self.ended.append(outcome)
-        if not self.is_watched or self.is_hungry or outcome.claim.lane is not None:
+        if not self.is_watched or outcome.claim.lane is not None or self.is_hungry:
             self.is_watched = True
             self._wake()
 

@@ -28,7 +28,7 @@ It gives a silent client 2 s less, so that whoever waits for that client's locks
 """
 
 CALLERS = 8
-CHORES = 4
+CHORES = 5
 """A worker's own connections. They are apart, so that busy handlers cannot starve a heartbeat."""
 GUESTS = 32
 

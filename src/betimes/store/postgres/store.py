@@ -41,6 +41,8 @@ _claim_numbers = itertools.count(1)
 
 
 class PostgresStore:
+    has_one_writer = False
+
     def __init__(self, url: str, clock: Clock) -> None:
         self.database = Database(Address(url), clock)
         self.clock = self.database.time.clock

@@ -25,6 +25,8 @@ from betimes.store.sqlite.figures import SqliteFigures
 
 
 class SqliteStore:
+    has_one_writer = True
+
     def __init__(self, path: Path, clock: Clock) -> None:
         # The lock file is named from the real path, so every route to the store shares it.
         path = Path(os.path.realpath(path))

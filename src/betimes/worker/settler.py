@@ -1,0 +1,81 @@
+"""Outcomes on their way to the store. None is dropped until the store has taken it."""
+
+import logging
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from betimes.clock import MILLISECOND, SECOND
+from betimes.store import Outcome, Store, changes
+from betimes.worker.journal import Journal
+
+log = logging.getLogger("betimes")
+
+GATHER = 5 * MILLISECOND
+"""How long an outcome may wait for others to share its transaction."""
+
+MANY = 375
+
+
+class Settler:
+    """Used from the claim loop's thread."""
+
+    def __init__(self, store: Store, journal: Journal) -> None:
+        self._store = store
+        self._journal = journal
+        self._waiting: list[Outcome] = []
+        self._due_at = 0.0
+        self._is_awaited = False
+        self._thread = ThreadPoolExecutor(1, "betimes-settling")
+        self._under_way: tuple[list[Outcome], Future[int]] | None = None
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._waiting and self._under_way is None
+
+    def add(self, outcomes: Sequence[Outcome]) -> None:
+        if not self._waiting:
+            self._due_at = time.monotonic() + GATHER / SECOND
+        self._waiting += outcomes
+        # A job that is handed back goes first, or later ones would be claimed ahead of it.
+        self._is_awaited = self._is_awaited or any(
+            end.claim.lane is not None or end.kind == "unstarted" for end in outcomes
+        )
+
+    def before_claim(self) -> None:
+        if self._is_awaited or (len(self._waiting) >= MANY and self._store.has_one_writer):
+            self.settle()
+        elif len(self._waiting) >= MANY:
+            # The database can record these and serve the next claim at the same time.
+            self._finish()
+            outcomes, self._waiting = self._waiting, []
+            self._under_way = outcomes, self._thread.submit(changes.settle, self._store, outcomes)
+
+    def after_claim(self) -> None:
+        if self._waiting and time.monotonic() >= self._due_at:
+            self.settle()
+        elif self._under_way is not None and self._under_way[1].done():
+            self._finish()
+
+    def settle(self) -> None:
+        self._finish()
+        if outcomes := self._waiting:
+            self._note(outcomes, changes.settle(self._store, outcomes))
+            self._waiting, self._is_awaited = [], False
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+    def _finish(self) -> None:
+        if self._under_way is not None:
+            (outcomes, future), self._under_way = self._under_way, None
+            try:
+                self._note(outcomes, future.result())
+            except BaseException:
+                self._waiting += outcomes
+                raise
+
+    def _note(self, outcomes: Sequence[Outcome], stood: int) -> None:
+        self._journal.record(outcomes)
+        if stale := len(outcomes) - stood:
+            log.warning("%d outcomes were discarded: their claims no longer stood", stale)
