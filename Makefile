@@ -9,7 +9,8 @@ LATER_PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 \
 	$$(pyenv root 2>/dev/null || echo ~/.pyenv)/versions/3.1[2-9]*/bin/python; do \
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null && echo $$p && break; done)
 
-.PHONY: run demo-game demo-counter demo-dashboard test test-cluster test-install test-interop lint bench
+.PHONY: run demo-game demo-counter demo-dashboard test test-cluster test-install test-interop \
+	test-soak soak lint bench
 
 run: $(VENV)/.has-run
 	$(BIN)/betimes serve examples.quickstart:app
@@ -35,8 +36,17 @@ test-install: $(VENV)/.has-dev
 	$(BIN)/pytest -m install
 
 test-interop: $(VENV)/.has-dev $(VENV)/django6/.is-ready
-	DJANGO_PYTHON=$(abspath $(VENV))/django6/bin/python \
-		$(BIN)/pytest tests/test_interop.py tests/contrib --numprocesses 3
+	$(BIN)/pytest -m "interop and not cluster" --numprocesses 3
+	DJANGO_PYTHON=$(abspath $(VENV))/django6/bin/python $(BIN)/pytest tests/contrib --numprocesses 3
+
+test-soak: $(VENV)/.has-dev
+	$(BIN)/pytest -m soak
+
+SECONDS ?= 300
+SEED ?= 1
+STORE ?= both
+soak: $(VENV)/.has-dev
+	$(BIN)/python -m soak --store $(STORE) --seconds $(SECONDS) --seed $(SEED)
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .

@@ -29,6 +29,8 @@ PARTS = {
     "wake": "lateness:wake",
     "accept": "accept:run",
     "footprint": "footprint:run",
+    "dashboard": "dashboard:pages",
+    "dashboard-lateness": "dashboard:lateness",
     "transactional": "transactional:run",
     "lanes-lateness": "lanes:lateness",
     "lanes-drain": "lanes:throughput",

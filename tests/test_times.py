@@ -6,7 +6,7 @@ import pytest
 from betimes import InvalidJob
 from betimes.clock import HOUR, SECOND
 from betimes.retries import DEFAULT_BACKOFF, backoff_from
-from betimes.times import duration, instant, parse_duration, parse_instant
+from betimes.times import duration, instant, parse_duration, parse_instant, span
 
 
 @pytest.mark.parametrize(
@@ -94,3 +94,14 @@ def test_the_default_backoff_doubles_to_an_hour_and_lasts_about_eight():
     assert DEFAULT_BACKOFF(1_000_000) == pytest.approx(HOUR, rel=0.11)
     assert len({DEFAULT_BACKOFF(1) for _ in range(20)}) > 1
     assert backoff_from(lambda attempt: attempt * 3)(2) == 6 * SECOND
+
+
+@pytest.mark.parametrize(
+    ("seconds", "text"),
+    [
+        *[(0, "0 ms"), (0.000_254, "0.25 ms"), (0.9996, "1 s"), (2.34, "2.3 s"), (59.7, "1m")],
+        *[(61, "1m 1s"), (3_605, "1h"), (90_000, "1d 1h")],
+    ],
+)
+def test_a_span_is_written_in_at_most_two_units(seconds, text):
+    assert span(seconds * 1e6) == text

@@ -82,11 +82,12 @@ class Arguments:
                 f"{self._label}: {len(args)} positional arguments given, but the handler takes "
                 f"({', '.join(self._positional)})"
             )
-        values = dict(zip(self._positional, args, strict=False), **kwargs)
+        # Any keyword makes `zip` several times slower to call.
+        values = dict(zip(self._positional, args), **kwargs)  # noqa: B905
         if len(values) < len(args) + len(kwargs):
             twice = next(name for name in self._positional if name in kwargs)
             raise InvalidJob(f"{self._label}: `{twice}` is given twice")
-        for name in _JOB_OPTIONS.intersection(kwargs):
+        for name in _JOB_OPTIONS.intersection(kwargs) if kwargs else ():
             if name not in self._types and self._extra is None:
                 raise InvalidJob(
                     f"{name} is an option of the job: write .using({name}=...).enqueue()"
@@ -97,9 +98,8 @@ class Arguments:
             for name, value in values.items():
                 payloads.encode(f"{self._label}: `{name}`", value)
             raise
-        rebuilt = self.rebuild(payload)
-        for name, value in values.items():
-            if value != rebuilt[name]:
+        if (rebuilt := self.rebuild(payload)) != values:
+            for name, value in values.items():
                 fit.refuse_changed(f"{self._label}: `{name}`", value, rebuilt[name])
         return payload
 

@@ -37,7 +37,7 @@ class Client:
 
     def stamp(self) -> int:
         """The time of a call, for a `NewJob`. The store puts it on its own clock."""
-        return self._stamps.now()
+        return self._stamps.time_ns() // 1_000
 
     def now(self) -> int:
         """The store's time, for use just after an operation."""

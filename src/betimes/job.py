@@ -13,7 +13,7 @@ Ref = int | str
 STATES: tuple[State, ...] = get_args(State)
 
 
-class Job(msgspec.Struct, frozen=True):
+class Job(msgspec.Struct, frozen=True, gc=False):
     """A snapshot of one job. Call `app.jobs.get(job.id)` for a newer one.
 
     `remaining` is the seconds until the next attempt; for a paused or cancelled job, the seconds

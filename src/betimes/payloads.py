@@ -25,7 +25,8 @@ def encode(field: str, value: object) -> str:
         raise _too_deep(field) from None
     except Exception as error:
         raise InvalidJob(f"{field} cannot be stored as JSON: {error}") from None
-    _check_limits(field, data)
+    if len(data) > MAX_DEPTH:
+        _check_limits(field, data)
     return data.decode()
 
 
@@ -61,7 +62,7 @@ def explain(error: Exception) -> str:
 def _check_limits(field: str, data: bytes) -> None:
     if len(data) > MAX_BYTES:
         raise TooLarge(f"{field} is {len(data):,} bytes of JSON; the limit is 1 MiB")
-    if len(data) > MAX_DEPTH and data.count(b"[") + data.count(b"{") > MAX_DEPTH:
+    if data.count(b"[") + data.count(b"{") > MAX_DEPTH:
         level = [decode(field, data, _ANY)]
         for _ in range(MAX_DEPTH):
             level = [child for value in level for _, child in _children(value)]

@@ -49,7 +49,7 @@ class Settings:
     """Makes the job that reports a failure."""
 
 
-class PreparedJob(msgspec.Struct, frozen=True):
+class PreparedJob(msgspec.Struct, frozen=True, gc=False):
     """A checked call that is not yet stored. Pass these to `App.enqueue_many`."""
 
     client: Client

@@ -28,8 +28,8 @@ def to_datetime(micros: int) -> datetime:
 
 def span(micros: float | None) -> str:
     """A duration for people to read. The dashboard's script writes whole seconds in this way."""
-    if not micros:
-        return "\N{EN DASH}" if micros is None else "0"
+    if micros is None:
+        return "\N{EN DASH}"
     if micros < 59.5 * SECOND:
         unit, amount = ("ms", micros / MILLISECOND) if micros < 999_500 else ("s", micros / SECOND)
         return f"{round(amount, 2 if amount < 1 else 1 if amount < 10 else 0):g} {unit}"

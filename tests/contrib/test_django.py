@@ -16,6 +16,8 @@ import pytest
 from tests.support import databases
 from tests.support.site import ROOT, on_both_stores
 
+pytestmark = pytest.mark.interop
+
 PYTHON = os.environ.get("DJANGO_PYTHON", sys.executable)
 PRELUDE = """
 import asyncio, datetime, time, django

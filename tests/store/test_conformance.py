@@ -35,6 +35,12 @@ def test_ids_are_not_reused_after_a_delete(store):
     assert add(store, job())[0] > first
 
 
+def test_ids_are_not_reused_after_pruning(store, worker):
+    [first] = add(store, job(retain=0))
+    store.settle([Outcome(claim(store, worker)[0], "done")])
+    assert store.prune(10) == 1 and add(store, job())[0] > first
+
+
 def test_a_refused_request_stores_nothing_and_spares_its_group(store):
     [holder] = add(store, job(key="held"))
     [kept] = add(store, job(key="kept"))

@@ -7,7 +7,9 @@ from datetime import timedelta
 
 import pytest
 
-from betimes import App, Fail, JobNotFound, Retry, current_job
+from betimes import App, Fail, JobNotFound, Retry, StoreBusy, current_job
+from betimes.worker import settler
+from betimes.worker.attempt import EARLY
 from tests.support import eventually
 
 
@@ -251,3 +253,32 @@ def test_the_log_accounts_for_every_job_without_listing_a_flood(app, work, caplo
 
     eventually(lambda: accounted() == 3000)
     assert len(caplog.messages) < 300
+
+
+def test_outcomes_that_the_store_refuses_are_recorded_later(either, work, monkeypatch):
+    runs, refusals, store = [], iter([True, True, False, True] * 2), either.client.store
+    task, settle = either.task(name="t")(lambda number: runs.append(number)), store.settle
+
+    def unreliably(outcomes):
+        if len(outcomes) >= settler.MANY and next(refusals, False):
+            raise StoreBusy("not now")
+        return settle(outcomes)
+
+    monkeypatch.setattr(settler, "MANY", 1)
+    monkeypatch.setattr(store, "settle", unreliably)
+    either.enqueue_many(task.prepare(number) for number in range(5_000))
+    work(either)
+    eventually(lambda: either.jobs.count(state="done") == 5_000)
+    assert sorted(runs) == list(range(5_000))
+
+
+def test_a_timer_that_goes_to_its_worker_early_still_waits_for_its_instant(still, time, work):
+    starts = []
+    task = still.task(name="t")(lambda: starts.append(time.micros))
+    due_at = time.micros + EARLY // 2
+    job = task.using(delay=EARLY / 2e6).enqueue()
+    work(still)
+    still.jobs.wait(task.enqueue().id, 20)
+    time.advance(EARLY / 2e6)
+    still.jobs.wait(job.id, 20)
+    assert starts == [due_at - EARLY // 2, due_at]

@@ -82,9 +82,12 @@ class Record(msgspec.Struct, frozen=True, array_like=True, gc=False):
         return "behind" if is_behind else self.state
 
     def remaining(self, now: int) -> int:
-        return max(self.run_at - now, 0) if self.state == "scheduled" else self.frozen or 0
+        if self.state != "scheduled":
+            return self.frozen or 0
+        return self.run_at - now if self.run_at > now else 0
 
     def job(self, now: int) -> Job:
+        created_at = to_datetime(self.created_at)
         return Job(
             self.id,
             self.task,
@@ -94,11 +97,11 @@ class Record(msgspec.Struct, frozen=True, array_like=True, gc=False):
             self.priority,
             self.state,
             _decode(self.payload),
-            to_datetime(self.due_at),
+            created_at if self.due_at == self.created_at else to_datetime(self.due_at),
             self.remaining(now) / SECOND,
             self.attempt,
             self.attempts,
-            to_datetime(self.created_at),
+            created_at,
             None if self.started_at is None else to_datetime(self.started_at),
             None if self.finished_at is None else to_datetime(self.finished_at),
             None if self.result is None else _decode(self.result),

@@ -65,6 +65,9 @@ class Database:
                     self._check_file(slot)
                 if slot.synced is not synced:
                     db.execute(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
+                    # A sync costs twice as much while the log grows, so a short one is soon reused.
+                    # A worker's batch in many lanes, though, changes a thousand pages by itself.
+                    db.execute(f"PRAGMA wal_autocheckpoint = {1_000 if synced else 4_000}")
                     slot.synced = synced
                 _when_free(db, "BEGIN IMMEDIATE", deadline, meanwhile)
                 is_own_error = slot is not self._slots.guest
@@ -199,8 +202,7 @@ class Database:
             _when_free(db, "BEGIN IMMEDIATE", deadline)
             schema.migrate(db, self.path)
             db.commit()
-        # A batch in many lanes changes a thousand pages, more than SQLite's defaults allow for.
-        for setting in ("cache_size = -16000", "temp_store = MEMORY", "wal_autocheckpoint = 4000"):
+        for setting in ("cache_size = -16000", "temp_store = MEMORY"):
             db.execute(f"PRAGMA {setting}")
         self.is_ready = True
 
