@@ -17,7 +17,7 @@ from tests.support.site import request
 
 JOBS = 1_000_000
 REFRESH = 2.0
-FIRST = "The first /ui after 90 s unwatched"
+FIRST = "The first /ui after a start"
 PATHS = [
     "/ui",
     "/ui?period=24h",

@@ -23,8 +23,8 @@ log = logging.getLogger("betimes")
 
 MAX_ERROR = 8_000
 
-EARLY = 400
-"""Microseconds, which is about as long as it takes to wake the timers' thread and then a worker."""
+EARLY = 700
+"""Microseconds. Waking the timers' thread and then a worker seldom takes longer."""
 
 _PACKAGE = f"{Path(__file__).parents[1]}/"
 

@@ -15,6 +15,7 @@ from betimes.store.records import PAGE_BYTES, Filter, Record, Search, state_in, 
 T = TypeVar("T")
 
 STATEMENT_BYTES = 4 << 20
+MANY_KEYS = 120_000
 
 _TYPES = dict.fromkeys(Record.__struct_fields__, "bigint") | {
     **dict.fromkeys(("holds_key", "keeps_turn"), "boolean"),
@@ -169,6 +170,8 @@ def page(where: Filter, before: int, limit: int) -> Call:
     condition = f"{_condition(where)} AND id < $before::bigint"
     if _values(where) and _values(where).keys() <= {"task", "state"}:
         condition = f"id = ANY(ARRAY({_newest_of_each_kind(where)}))"
+    elif where.key_prefix is not None:
+        condition = f"id = ANY(ARRAY({_newest_by_prefix(condition)}))"
     return Sql(f"""
     SELECT {_COLUMNS}, has_more FROM (
         SELECT *, lead(id) OVER newest IS NOT NULL AS has_more, sum(size) OVER newest - size AS used
@@ -198,6 +201,21 @@ def _newest_of_each_kind(where: Filter) -> str:
         WHERE task = name AND state BETWEEN kind AND kind AND (state, id) < (kind, $before::bigint)
         ORDER BY state DESC, id DESC LIMIT $limit::int + 1
     ) AS newest ORDER BY id DESC LIMIT $limit::int + 1
+    """
+
+
+def _newest_by_prefix(condition: str) -> str:
+    """The planner walks the ids here too, which pays only if a great many keys have the prefix."""
+    newest = f"""
+    SELECT id FROM betimes.jobs WHERE {condition} AND {{}} ORDER BY id DESC LIMIT $limit::int + 1
+    """
+    is_many = f"(SELECT count(*) FROM keyed) = {MANY_KEYS}"
+    return f"""
+    WITH keyed AS (
+        SELECT id FROM betimes.jobs WHERE key LIKE $key_prefix::text ORDER BY key LIMIT {MANY_KEYS}
+    )
+    ({newest.format(is_many)})
+    UNION ALL ({newest.format(f"NOT {is_many} AND id = ANY(ARRAY(TABLE keyed))")})
     """
 
 
