@@ -30,6 +30,9 @@ def test_the_examples_run(site, page, request):
     api, receiver = str(free_port()), str(free_port())
     text = re.sub(r"\b8000\b", receiver, re.sub(r"\b3[01]00\b", api, text))
     site.env |= {"PATH": f"{Path(sys.executable).parent}:{site.env['PATH']}", "BETIMES_PORT": api}
+    # A reader has the package and the README's first file, but not the checkout.
+    del site.env["PYTHONPATH"]
+    (site.folder / "game.py").write_text(BLOCK.findall(PAGES[0].read_text())[0][1])
 
     def run(*command):
         done = subprocess.run(
