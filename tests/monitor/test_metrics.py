@@ -85,3 +85,17 @@ def test_with_json_logs_every_line_is_an_object(site):
     assert by_task["mark"]["lateness"] >= 0 and "two\nlines" in by_task["explode"]["error"]
     refusal = site.run("worker", "nowhere", "--log-format", "json")
     assert refusal.returncode == 1 and "nowhere" in json.loads(refusal.stderr)["message"]
+
+
+def test_json_logs_cover_a_handler_in_a_process_of_its_own(site):
+    (site.folder / "apart.py").write_text(
+        "import logging, betimes\n"
+        "app = betimes.App()\n"
+        "@app.task(mode='process', workers=1)\n"
+        "def grumble(): logging.getLogger('village').warning('cold', extra={'degrees': -3})\n"
+    )
+    worker = site.worker("--log-format", "json", app="apart:app")
+    site.jobs.wait(site.add("grumble").id, timeout=20)
+    lines = [json.loads(line) for line in worker.log.splitlines()]
+    [own] = [line for line in lines if line["logger"] == "village"]
+    assert (own["message"], own["degrees"]) == ("cold", -3)

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from betimes.cli.options import F, Seconds, setting, store_options
-from betimes.service.logs import start_logging
+from betimes.logs import start_logging
 from betimes.service.settings import Report, Role, Settings, StartError
 from betimes.service.supervisor import check_address, supervise
 from betimes.store.records import masked

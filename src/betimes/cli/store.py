@@ -7,8 +7,9 @@ import click
 from betimes.app import App
 from betimes.cli.options import Seconds, with_app
 from betimes.clock import SECOND
+from betimes.counter import moving
+from betimes.counter.database import Database
 from betimes.errors import StoreError
-from betimes.store import Store
 from betimes.store.sqlite import SqliteStore
 from betimes.webhooks import signing
 
@@ -56,7 +57,7 @@ def migrate(app: App, source: str | None) -> None:
     """Make the store or bring its schema up to date, or move another into it."""
     store = app.client.store
     if source is not None:
-        return _move(App(source).client.store, store)
+        return _move(App(source), app)
     before = store.version()
     store.settings()
     after = store.version()
@@ -68,7 +69,8 @@ def migrate(app: App, source: str | None) -> None:
         click.echo(f"Made {store.location}, at schema version {after}")
 
 
-def _move(source: Store, destination: Store) -> None:
+def _move(old: App, new: App) -> None:
+    source, destination = old.client.store, new.client.store
     if not isinstance(source, SqliteStore) or isinstance(destination, SqliteStore):
         raise click.UsageError("--from takes a SQLite file, and needs --db postgresql://...")
     # Here, because the driver is an extra.
@@ -76,7 +78,11 @@ def _move(source: Store, destination: Store) -> None:
     from betimes.store.postgres import PostgresStore
 
     assert isinstance(destination, PostgresStore)
-    if (count := move(source, destination)) is None:
+
+    def carry_counter() -> None:
+        moving.copy(Database(old), Database(new), source.settings()["store_id"])
+
+    if (count := move(source, destination, carry_counter)) is None:
         click.echo(f"{source.location} has been moved to {destination.location} already")
     else:
         click.echo(f"Moved {count:,} jobs from {source.location} to {destination.location}")

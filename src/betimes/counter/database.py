@@ -2,14 +2,14 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from betimes import App
+from betimes import App, StoreError
 from betimes.counter.errors import CounterError
 
 MIGRATIONS = sorted((Path(__file__).parent / "migrations").glob("[0-9]*.sql"))
@@ -51,6 +51,12 @@ class Db:
         cursor = self._connection.execute(_spell(sql, self.is_sqlite), values)
         return list(cursor.fetchall()) if cursor.description else []
 
+    def batches(self, sql: str, size: int) -> Iterator[list[dict[str, Any]]]:
+        cursor = self._connection.execute(_spell(sql, self.is_sqlite))
+        names = [name for name, *_ in cursor.description]
+        while rows := cursor.fetchmany(size):
+            yield [dict(zip(names, row, strict=True)) for row in rows]
+
     def change(self, sql: str, *values: object) -> int:
         return int(self._connection.execute(_spell(sql, self.is_sqlite), values).rowcount)
 
@@ -60,28 +66,39 @@ class Database:
         self.app = app
         self._is_ready = False
 
+    def exists(self) -> bool:
+        return self._version() > 0
+
     def prepare(self) -> None:
         """Make the tables, or bring them up to date."""
-        if self._is_ready:
-            return
-        with self.app.transaction(read_only=True) as connection:
-            is_current = _version(Db(connection)) == len(MIGRATIONS)
-        if not is_current:
-            with self.app.transaction() as connection:
-                _migrate(Db(connection))
+        if not self._is_ready and self._version() < len(MIGRATIONS):
+            with self._transaction(read_only=False) as db:
+                _migrate(db)
         self._is_ready = True
 
-    @contextmanager
-    def read(self) -> Iterator[Db]:
+    def read(self) -> AbstractContextManager[Db]:
         self.prepare()
-        with self.app.transaction(read_only=True) as connection:
-            yield Db(connection)
+        return self._transaction(read_only=True)
+
+    def write(self) -> AbstractContextManager[Db]:
+        self.prepare()
+        return self._transaction(read_only=False)
+
+    def _version(self) -> int:
+        with self._transaction(read_only=True) as db:
+            return _version(db)
 
     @contextmanager
-    def write(self) -> Iterator[Db]:
-        self.prepare()
-        with self.app.transaction() as connection:
-            yield Db(connection)
+    def _transaction(self, *, read_only: bool) -> Iterator[Db]:
+        """The driver's errors, such as a full disk or a lost server, become the store's."""
+        drivers: tuple[type[Exception], ...] = ()
+        try:
+            with self.app.transaction(read_only=read_only) as connection:
+                drivers = (connection.Error,)
+                yield Db(connection)
+        except drivers as error:
+            reason = " ".join(str(error).split())
+            raise StoreError(f"cannot use the counter's tables: {reason}") from None
 
 
 def as_json(value: object) -> str:

@@ -20,6 +20,7 @@ from contextlib import ExitStack, suppress
 from types import CoroutineType
 from typing import Any
 
+from betimes.logs import log_as_parent
 from betimes.pipeline import parcels
 from betimes.pipeline.signals import Halted, working
 from betimes.pipeline.stage import bind
@@ -79,6 +80,8 @@ class Child:
         worker, is_flat, packed = pickle.loads(parcels.receive(self._link))
         working.set(worker)
         function, setup = parcels.unpack(packed, "the stage's function")
+        # Only now, since the function's module may have set logging up in its own way.
+        log_as_parent()
         if setup is not None:
             self._is_opening = True
             function = bind(function, stack.enter_context(setup()))

@@ -19,10 +19,10 @@ import msgspec
 from betimes.app import App
 from betimes.errors import BetimesError
 from betimes.intake import http_intake
+from betimes.logs import start_logging
 from betimes.monitor.pulse import Pulse
 from betimes.offers import announce
 from betimes.service.loader import load_app, load_asgi
-from betimes.service.logs import start_logging
 from betimes.service.settings import Report, Settings, StartError
 from betimes.webhooks.addresses import publish_rules
 

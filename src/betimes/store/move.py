@@ -1,6 +1,7 @@
 """Moving a SQLite store to PostgreSQL. At no moment, even after a crash, do both take jobs."""
 
 import time
+from collections.abc import Callable
 
 from betimes.clock import SECOND
 from betimes.errors import StoreError
@@ -13,8 +14,13 @@ from betimes.store.sweeps import pages
 STEP_TIMEOUT = 120.0
 
 
-def move(source: SqliteStore, destination: PostgresStore) -> int | None:
-    """Return how many jobs moved, or None if that was done before. Safe to repeat."""
+def move(
+    source: SqliteStore, destination: PostgresStore, carry: Callable[[], object] = lambda: None
+) -> int | None:
+    """Return how many jobs moved, or None if that was done before. Safe to repeat.
+
+    `carry` copies other tables. It runs once the source is closed, and before any job arrives.
+    """
     if not source.version():
         raise StoreError(f"there is no store at {source.location}")
     settings = source.settings()
@@ -38,6 +44,7 @@ def move(source: SqliteStore, destination: PostgresStore) -> int | None:
         if successor is None:
             _seal(source, destination.location)
         try:
+            carry()
             settings = {k: v for k, v in source.settings().items() if k != seal.SETTING}
             with source.database.read() as db:
                 batches = receipts.batches(db)

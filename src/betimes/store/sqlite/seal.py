@@ -8,22 +8,20 @@ from sqlite3 import Connection
 
 SETTING = "moved_to"
 
-_TRIGGERS = {
-    f"betimes_sealed_{table}_{event}": f"BEFORE {event} ON betimes_{table}"
-    for table, event in product(
-        ("jobs", "workers", "receipts", "settings"), ("insert", "update", "delete")
-    )
-}
+_NAMES = "SELECT name FROM sqlite_master WHERE type = ? AND name GLOB ? AND name NOT GLOB '*\"*'"
 
 
 def apply(db: Connection, successor: str) -> None:
     db.execute("INSERT INTO betimes_settings VALUES (?, ?)", (SETTING, successor))
     [(reason,)] = db.execute("SELECT quote(?)", (f"it was moved to {successor}",))
-    for name, event in _TRIGGERS.items():
-        db.execute(f"CREATE TRIGGER {name} {event} BEGIN SELECT RAISE(ABORT, {reason}); END")
+    tables = db.execute(_NAMES, ("table", "betimes_*")).fetchall()
+    for (table,), event in product(tables, ("insert", "update", "delete")):
+        name = f"betimes_sealed_{table.removeprefix('betimes_')}_{event}"
+        refusal = f"BEGIN SELECT RAISE(ABORT, {reason}); END"
+        db.execute(f'CREATE TRIGGER "{name}" BEFORE {event} ON "{table}" {refusal}')
 
 
 def lift(db: Connection) -> None:
-    for name in _TRIGGERS:
-        db.execute(f"DROP TRIGGER IF EXISTS {name}")
+    for (name,) in db.execute(_NAMES, ("trigger", "betimes_sealed_*")).fetchall():
+        db.execute(f'DROP TRIGGER "{name}"')
     db.execute("DELETE FROM betimes_settings WHERE name = ?", (SETTING,))

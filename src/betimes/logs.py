@@ -2,11 +2,11 @@
 
 import json
 import logging
+import os
 import sys
 from datetime import UTC, datetime
 
-from betimes.job import rfc3339
-
+_HERITAGE = "BETIMES_PARENT_LOGGING"
 _STANDARD = frozenset({*vars(logging.makeLogRecord({})), "message", "asctime"})
 
 
@@ -15,7 +15,7 @@ class JsonFormatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         line = {name: value for name, value in vars(record).items() if name not in _STANDARD} | {
-            "time": rfc3339(datetime.fromtimestamp(record.created, UTC)),
+            "time": f"{datetime.fromtimestamp(record.created, UTC):%Y-%m-%dT%H:%M:%S.%fZ}",
             "level": record.levelname.lower(),
             "logger": record.name,
             "pid": record.process,
@@ -28,6 +28,7 @@ class JsonFormatter(logging.Formatter):
 
 def start_logging(level: str, form: str) -> None:
     """Log to standard error, unless the app has already set logging up in its own way."""
+    os.environ[_HERITAGE] = f"{level} {form}"
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     log = logging.getLogger("betimes")
     log.setLevel(level.upper())
@@ -38,3 +39,9 @@ def start_logging(level: str, form: str) -> None:
         for handler in (*logging.root.handlers, *log.handlers):
             if getattr(handler, "stream", None) in (sys.stderr, sys.stdout):
                 handler.setFormatter(JsonFormatter())
+
+
+def log_as_parent() -> None:
+    """In the process of a stage or a handler, if a service started it."""
+    if heritage := os.environ.get(_HERITAGE):
+        start_logging(*heritage.split())
