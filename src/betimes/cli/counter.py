@@ -18,8 +18,8 @@ from betimes.cli.run import check_token, process_options, run, served_at
 from betimes.counter import reports, settings, sites
 from betimes.counter.database import Database
 from betimes.counter.engine import FOLD, TIDY, Engine
+from betimes.service.ports import check_address
 from betimes.service.settings import Settings
-from betimes.service.supervisor import check_address
 
 if TYPE_CHECKING:
     from betimes.counter.logs import Parsed

@@ -10,8 +10,9 @@ import click
 
 from betimes.cli.options import F, Seconds, setting, store_options
 from betimes.logs import start_logging
+from betimes.service.ports import check_address
 from betimes.service.settings import Report, Role, Settings, StartError
-from betimes.service.supervisor import check_address, supervise
+from betimes.service.supervisor import supervise
 from betimes.store.records import masked
 from betimes.webhooks import addresses
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import signal
-import socket
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -13,6 +12,7 @@ from granian.log import LogLevels
 from granian.server.embed import Server
 from starlette.types import ASGIApp
 
+from betimes.service import ports
 from betimes.service.settings import StartError
 
 # Granian counts idle connections against this, and accepts no more once it is reached.
@@ -54,7 +54,9 @@ async def _serve(application: ASGIApp, host: str, port: int, ready: Callable[[],
     while not serving.done() and not await asyncio.to_thread(_is_listening, host, port):
         await asyncio.sleep(0.005)
     if serving.done() and (error := serving.exception()):
-        raise StartError(f"cannot listen on port {port} of {host}: {error}")
+        # With RUST_BACKTRACE set, a hundred more lines follow.
+        reason = str(error).partition("\n")[0]
+        raise StartError(f"cannot listen on port {port} of {host}: {reason}")
     ready()
     with suppress(asyncio.CancelledError):
         await serving
@@ -64,7 +66,6 @@ async def _serve(application: ASGIApp, host: str, port: int, ready: Callable[[],
 
 
 def _is_listening(host: str, port: int) -> bool:
-    own = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    with suppress(OSError), socket.create_connection((own, port), timeout=1):
+    with suppress(OSError), ports.call(host, port):
         return True
     return False

@@ -121,21 +121,3 @@ def supervise(settings: Settings, on_ready: Callable[[Report], None]) -> None:
         for child in children:
             child.process.kill()
             child.process.wait()
-
-
-def check_address(host: str, port: int) -> tuple[str, int]:
-    """The address to listen on, or StartError if it is taken. Port 0 picks a free one."""
-    # Granian sets SO_REUSEPORT, so it would quietly share a port with another Granian.
-    try:
-        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-        family, *_, address = min(found, key=lambda each: each[0] != socket.AF_INET)
-        with socket.socket(family) as probe:
-            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            probe.bind(address)
-            probe.listen()
-            return probe.getsockname()[0], probe.getsockname()[1]
-    except (OSError, UnicodeError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise StartError(
-            f"cannot listen on port {port} of {host}: {reason}; choose another with -p or -b"
-        ) from None
