@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from betimes.store.postgres import claims, jobs
 from tests.support import databases, eventually
 from tests.support.databases import PASSWORD
 from tests.support.proxies import Wire
@@ -75,7 +76,7 @@ def test_an_outage_gives_503_in_time_loses_nothing_and_fails_no_job(fragile, tmp
 
 def test_a_claim_whose_answer_is_lost_is_run_all_the_same(site, wire):
     worker = site.worker(env={"BETIMES_DB": wire.url})
-    wire.loses_answer_to = b"claimant"
+    wire.loses_answer_to = claims._TAKE.name
     job = site.jobs.wait(site.add("mark").id, timeout=20)
     assert (job.state, job.attempt, len(site.events())) == ("done", 1, 1)
     assert "claiming: the store" in worker.log
@@ -83,7 +84,7 @@ def test_a_claim_whose_answer_is_lost_is_run_all_the_same(site, wire):
 
 def test_a_request_whose_commit_is_in_doubt_is_safe_to_repeat_with_its_key(site, wire):
     server = site.serve("--no-worker", env={"BETIMES_DB": wire.url})
-    wire.loses_answer_to = b"INSERT INTO betimes.jobs"
+    wire.loses_answer_to = jobs._INSERT.name
     first, second = (
         server.get("/?operate=mark&delay=1h", headers={"Idempotency-Key": "a"}) for _ in range(2)
     )

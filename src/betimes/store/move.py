@@ -38,7 +38,7 @@ def move(
         )
     _outlast_workers(source)
     _outlast_workers(destination)
-    with destination.database.transaction(timeout=STEP_TIMEOUT, scans=True) as transaction:
+    with destination.database.transaction(timeout=STEP_TIMEOUT, plans="free") as transaction:
         if not arrival.reserve(transaction, settings["store_id"], destination.location):
             return None
         if successor is None:

@@ -30,7 +30,6 @@ _NOTIFY = Sql("SELECT set_config('synchronous_commit', 'off', true), pg_notify('
 AT_COMMIT = Sql("SELECT pg_notify('betimes', '')::text")()
 """For a caller's transaction, since only the server knows when that commits."""
 _LISTEN = Sql("LISTEN betimes")()
-_BACKEND = Sql("SELECT pg_backend_pid()")()
 
 
 class Ringer:
@@ -72,8 +71,7 @@ class Listener:
     def _listen(self) -> None:
         """Return when stopped, or at once if this connection could never hear anything."""
         with closing(Connection(self._address)) as connection:
-            [[(backend,)]] = connection.exchange([_BACKEND], time.monotonic() + TIMEOUT)
-            if backend != connection.backend_pid:
+            if connection.is_pooled(time.monotonic() + TIMEOUT):
                 log.info("the store is behind a pooler, so this worker finds new jobs by polling")
                 return
             poll = select.poll()

@@ -1,12 +1,12 @@
 """One connection: several statements in one round trip, under a deadline.
 
-psycopg's cursors wait for ever on a silent server, and would prepare statements, which a pooler
-cannot follow. So this drives its libpq wrapper.
+psycopg's cursors wait for ever on a silent server, so this drives its libpq wrapper.
 """
 
 import select
 import time
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import psycopg
@@ -14,9 +14,15 @@ from psycopg.adapt import Transformer
 from psycopg.pq import ExecStatus, Format, TransactionStatus
 
 from betimes.store.postgres.address import Address
-from betimes.store.postgres.sql import Call
+from betimes.store.postgres.sql import Call, Sql
 
 Rows = list[tuple[Any, ...]]
+
+PLAN_LIFE = 1.0
+"""A plan suits the size that its table had, and a queue can grow a thousandfold in seconds."""
+
+_BACKEND = Sql("SELECT pg_backend_pid()")()
+_DISCARD_PLANS = Sql("DISCARD PLANS")()
 
 
 class Connection:
@@ -28,8 +34,24 @@ class Connection:
         self._pq.enter_pipeline_mode()
         self._loader = Transformer()
         self.socket = self._pq.socket
-        self.backend_pid = self._pq.backend_pid
         self.is_sound = True
+        self._is_pooled: bool | None = None
+        self._prepared: set[bytes] = set()
+        self._planned_at = time.monotonic()
+
+    def is_pooled(self, deadline: float) -> bool:
+        """A pooler makes up the process id that it announces, and changes the session behind it."""
+        if self._is_pooled is None:
+            [[(backend,)]] = self.exchange([_BACKEND], deadline)
+            self._is_pooled = backend != self._pq.backend_pid
+        return self._is_pooled
+
+    def renewal(self) -> list[Call]:
+        """What to send so that no plan outlives its time."""
+        if (now := time.monotonic()) - self._planned_at < PLAN_LIFE:
+            return []
+        self._planned_at = now
+        return [_DISCARD_PLANS]
 
     @property
     def is_in_transaction(self) -> bool:
@@ -39,11 +61,22 @@ class Connection:
         """Whether an idle connection has heard from the server, which can only be a goodbye."""
         return self._wait(select.POLLIN, 0)
 
-    def exchange(self, calls: Sequence[Call], deadline: float) -> list[Rows]:
+    def exchange(
+        self, calls: Sequence[Call], deadline: float, *, prepares: bool = False
+    ) -> list[Rows]:
         pq = self._pq
         self.is_sound = False
-        for text, values in calls:
-            pq.send_query_params(text, values, result_format=Format.BINARY)
+        are_wanted = []
+        for text, values, name in calls:
+            if not prepares:
+                pq.send_query_params(text, values, result_format=Format.BINARY)
+            else:
+                if name not in self._prepared:
+                    self._prepared.add(name)
+                    pq.send_prepare(name, text)
+                    are_wanted.append(False)
+                pq.send_query_prepared(name, values, result_format=Format.BINARY)
+            are_wanted.append(True)
         pq.pipeline_sync()
         while pq.flush():
             self._read(select.POLLIN | select.POLLOUT, deadline)
@@ -59,7 +92,7 @@ class Connection:
                 raise psycopg.errors.error_from_result(result)
             results.append(result)
         self.is_sound = True
-        return [self._rows(result) for result in results]
+        return [self._rows(result) for result in compress(results, are_wanted)]
 
     def notices(self) -> int:
         """Take the notifications that have arrived, and count them."""

@@ -1,13 +1,13 @@
 """Transactions that end in bounded time, whatever becomes of the server or of this process.
 
-Nothing is set for a session, only for a transaction, so a pooler may come in between.
+Nothing is set for a session, and nothing is prepared behind a pooler, so one may come in between.
 """
 
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import psycopg
 
@@ -32,6 +32,12 @@ CHORES = 5
 """A worker's own connections. They are apart, so that busy handlers cannot starve a heartbeat."""
 GUESTS = 32
 
+Plans = Literal["kept", "indexed", "free"]
+"""Planning is most of a routine statement's cost, so its plan is kept, whatever the values.
+
+A search is planned for its values: held to the indexes, or free to scan.
+"""
+
 _BEGIN = Sql("BEGIN ISOLATION LEVEL READ COMMITTED")()
 _COMMIT = Sql("COMMIT")()
 _ROLLBACK = Sql("ROLLBACK")()
@@ -43,6 +49,7 @@ SELECT set_config('statement_timeout', $statement, true),
     set_config('idle_in_transaction_session_timeout', $idle, true),
     set_config('enable_seqscan', $scans, true),
     set_config('enable_bitmapscan', $scans, true),
+    set_config('plan_cache_mode', $caching, true),
     set_config('jit', 'off', true),
     CASE current_setting('synchronous_commit')
         WHEN 'off' THEN set_config('synchronous_commit', 'on', true)
@@ -73,7 +80,7 @@ class Transaction:
         clock: DatabaseClock,
         deadline: float,
         timeout: float,
-        scans: bool,
+        plans: Plans,
     ) -> None:
         self.now = 0
         """The database's time at the end of the last round trip."""
@@ -83,14 +90,19 @@ class Transaction:
         self._first_deadline = deadline
         self._timeout = timeout
         statement, idle = round((timeout - 1) * 1000), round((timeout - 2) * 1000)
-        self._opening = [_BEGIN, _SETTINGS(statement=statement, idle=idle, scans=scans)]
+        self._prepares = plans == "kept" and not connection.is_pooled(deadline)
+        caching = "force_generic_plan" if self._prepares else "force_custom_plan"
+        settings = _SETTINGS(statement=statement, idle=idle, scans=plans == "free", caching=caching)
+        self._opening = [_BEGIN, settings, *connection.renewal()]
 
     def ask(self, *calls: Call) -> list[Rows]:
         """Run statements in one round trip, and return the rows of each."""
         opening, self._opening = self._opening, []
         deadline = self._first_deadline if opening else time.monotonic() + self._timeout
         sent_at = self._clock.monotonic()
-        *results, [(reading,)] = self._connection.exchange([*opening, *calls, _NOW], deadline)
+        *results, [(reading,)] = self._connection.exchange(
+            [*opening, *calls, _NOW], deadline, prepares=self._prepares
+        )
         self.now = self._clock.note(reading, sent_at, self._clock.monotonic())
         return results[len(opening) :]
 
@@ -117,9 +129,9 @@ class Database:
 
     @contextmanager
     def transaction(
-        self, *, chore: bool = False, timeout: float = TIMEOUT, scans: bool = False
+        self, *, chore: bool = False, timeout: float = TIMEOUT, plans: Plans = "kept"
     ) -> Iterator[Transaction]:
-        """Unless the block commits, it is rolled back. `scans` leaves the planner free."""
+        """Unless the block commits, it is rolled back."""
         deadline = time.monotonic() + timeout
         transaction = None
         try:
@@ -128,7 +140,7 @@ class Database:
                     if schema.prepare(connection, self.address.shown, deadline):
                         deadline = time.monotonic() + timeout
                     self.is_ready = True
-                transaction = Transaction(connection, self.time, deadline, timeout, scans)
+                transaction = Transaction(connection, self.time, deadline, timeout, plans)
                 try:
                     yield transaction
                 finally:
@@ -166,9 +178,9 @@ class Database:
             return transaction.commit(*calls)
 
     def read(
-        self, call: Call, *, chore: bool = False, timeout: float = TIMEOUT, scans: bool = False
+        self, call: Call, *, chore: bool = False, timeout: float = TIMEOUT, plans: Plans = "kept"
     ) -> Rows:
-        with self.transaction(chore=chore, timeout=timeout, scans=scans) as transaction:
+        with self.transaction(chore=chore, timeout=timeout, plans=plans) as transaction:
             return transaction.read(call)[0]
 
     def hint(self, call: Call) -> None:

@@ -93,5 +93,6 @@ class PostgresFigures:
         return msgspec.json.decode(found, type=list[Tally])
 
     def census(self, now: int, step: int, bars: int) -> list[Pile]:
-        rows = self._database.read(_CENSUS(now=now, step=step, bars=bars), timeout=CENSUS_TIMEOUT)
+        call = _CENSUS(now=now, step=step, bars=bars)
+        rows = self._database.read(call, timeout=CENSUS_TIMEOUT, plans="indexed")
         return [pile for pile in starmap(Pile, rows) if pile.count]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from hashlib import blake2b
 from typing import NamedTuple
 
 import msgspec
@@ -15,6 +16,8 @@ _PARAMETER = re.compile(r"\$([a-z_]+)\b(?!\$)")
 class Call(NamedTuple):
     text: bytes
     values: list[bytes | None]
+    name: bytes
+    """By which a connection knows the text, once it has prepared it."""
 
 
 class Sql:
@@ -24,10 +27,12 @@ class Sql:
         self._names = list(dict.fromkeys(_PARAMETER.findall(text)))
         numbered = _PARAMETER.sub(lambda found: f"${self._names.index(found[1]) + 1}", text)
         self._text = f"{TAG} {numbered.strip()}".encode()
+        self.name = b"betimes_" + blake2b(self._text, digest_size=8).hexdigest().encode()
 
     def __call__(self, **values: object) -> Call:
         given = [values[name] for name in self._names]
-        return Call(self._text, [None if each is None else str(each).encode() for each in given])
+        encoded = [None if each is None else str(each).encode() for each in given]
+        return Call(self._text, encoded, self.name)
 
 
 # psycopg's own adapter takes several times as long as these for each element.

@@ -18,7 +18,13 @@ from betimes.store.postgres.address import Address
 from betimes.store.postgres.bells import AT_COMMIT, Listener, Ringer
 from betimes.store.postgres.borrowed import Borrowed, guard
 from betimes.store.postgres.connection import Rows
-from betimes.store.postgres.database import END_STUCK_SESSIONS, TIMEOUT, Database, Transaction
+from betimes.store.postgres.database import (
+    END_STUCK_SESSIONS,
+    TIMEOUT,
+    Database,
+    Plans,
+    Transaction,
+)
 from betimes.store.postgres.edit import PostgresEdit
 from betimes.store.postgres.figures import PostgresFigures
 from betimes.store.postgres.sql import Call, Sql, texts
@@ -106,7 +112,7 @@ class PostgresStore:
         return int(total)
 
     def find(self, search: Search, link: Link | None = None) -> list[tuple[str, int]]:
-        return [(key, id) for key, id in self._search(jobs.find(search), link, scans=False)]
+        return [(key, id) for key, id in self._search(jobs.find(search), link, plans="indexed")]
 
     def receipt(self, key: str) -> Receipt | None:
         rows = self.database.read(receipts.by_keys([key]))
@@ -270,9 +276,9 @@ class PostgresStore:
             self._doubts.append((worker, number))
             raise
 
-    def _search(self, call: Call, link: Link | None, *, scans: bool = True) -> Rows:
+    def _search(self, call: Call, link: Link | None, *, plans: Plans = "free") -> Rows:
         if link is None:
-            return self.database.read(call, timeout=SEARCH_TIMEOUT, scans=scans)
+            return self.database.read(call, timeout=SEARCH_TIMEOUT, plans=plans)
         return Borrowed(self.database, link).ask(call)[0]
 
     def _wake_for(self, run_at: int | None) -> None:
