@@ -45,7 +45,7 @@ class Dispatcher:
         self._lane_timers = Timers(store.clock.now, report, self._overtaken)
         self._waits = Waits()
         self._journal = Journal()
-        self._settler = Settler(store, self._journal)
+        self._settler = Settler(store, self._journal, wake)
         self._is_stopping = False
 
     @property

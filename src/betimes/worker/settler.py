@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from betimes.clock import MILLISECOND, SECOND
@@ -20,12 +20,13 @@ MANY = 375
 class Settler:
     """Used from the claim loop's thread."""
 
-    def __init__(self, store: Store, journal: Journal) -> None:
+    def __init__(self, store: Store, journal: Journal, wake: Callable[[], None]) -> None:
+        self._wake = wake
         self._store = store
         self._journal = journal
         self._waiting: list[Outcome] = []
         self._due_at = 0.0
-        self._is_awaited = False
+        self._has_unstarted = self._has_turns = False
         self._thread = ThreadPoolExecutor(1, "betimes-settling")
         self._under_way: tuple[list[Outcome], Future[int]] | None = None
 
@@ -37,19 +38,21 @@ class Settler:
         if not self._waiting:
             self._due_at = time.monotonic() + GATHER / SECOND
         self._waiting += outcomes
-        # A job that is handed back goes first, or later ones would be claimed ahead of it.
-        self._is_awaited = self._is_awaited or any(
-            end.claim.lane is not None or end.kind == "unstarted" for end in outcomes
-        )
+        self._has_unstarted |= any(end.kind == "unstarted" for end in outcomes)
+        self._has_turns |= any(end.claim.lane is not None for end in outcomes)
 
     def before_claim(self) -> None:
-        if self._is_awaited or (len(self._waiting) >= MANY and self._store.has_one_writer):
-            self.settle()
-        elif len(self._waiting) >= MANY:
+        are_many = len(self._waiting) >= MANY
+        # A job that is handed back goes first, or later ones would be claimed ahead of it.
+        if are_many and not self._has_unstarted and not self._store.has_one_writer:
             # The database can record these and serve the next claim at the same time.
             self._finish()
-            outcomes, self._waiting = self._waiting, []
-            self._under_way = outcomes, self._thread.submit(changes.settle, self._store, outcomes)
+            outcomes, self._waiting, self._has_turns = self._waiting, [], False
+            future = self._thread.submit(changes.settle, self._store, outcomes)
+            future.add_done_callback(lambda _: self._wake())
+            self._under_way = outcomes, future
+        elif are_many or self._has_unstarted or self._has_turns:
+            self.settle()
 
     def after_claim(self) -> None:
         if self._waiting and time.monotonic() >= self._due_at:
@@ -61,7 +64,8 @@ class Settler:
         self._finish()
         if outcomes := self._waiting:
             self._note(outcomes, changes.settle(self._store, outcomes))
-            self._waiting, self._is_awaited = [], False
+            self._waiting = []
+            self._has_unstarted = self._has_turns = False
 
     def close(self) -> None:
         self._thread.shutdown()
