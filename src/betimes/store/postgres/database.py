@@ -189,32 +189,20 @@ class Database:
         with suppress(psycopg.Error, TimeoutError), self._callers.borrow(deadline) as connection:
             connection.exchange([call], deadline)
 
-    def glance(self, call: Call) -> Rows:
-        """One short query with no transaction around it, for when a job is waiting to start."""
-        with self._bare(self._chores) as (connection, deadline):
-            return connection.exchange([call], deadline)[0]
-
     def version(self) -> int:
         """The schema's version, or 0 if there is none. Unlike all else, this never migrates."""
-        with self._bare(self._callers) as (connection, deadline):
-            return schema.version(connection, self.address.shown, deadline)
+        deadline = time.monotonic() + TIMEOUT
+        try:
+            with self._callers.borrow(deadline) as connection:
+                return schema.version(connection, self.address.shown, deadline)
+        except (psycopg.Error, TimeoutError) as error:
+            failure = self._translate(error, is_in_doubt=False)
+        raise failure
 
     def close(self) -> None:
         self._callers.close()
         self._chores.close()
         self._guests.close()
-
-    @contextmanager
-    def _bare(self, pool: Pool[Connection]) -> Iterator[tuple[Connection, float]]:
-        deadline = time.monotonic() + TIMEOUT
-        try:
-            with pool.borrow(deadline) as connection:
-                yield connection, deadline
-        except (psycopg.Error, TimeoutError) as error:
-            failure = self._translate(error, is_in_doubt=False)
-        else:
-            return
-        raise failure
 
     def _translate(self, error: psycopg.Error | TimeoutError, is_in_doubt: bool) -> StoreError:
         where = self.address.shown

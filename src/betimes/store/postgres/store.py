@@ -164,7 +164,7 @@ class PostgresStore:
         return taken, last + rate.gap
 
     def overtaken(self, claims: Sequence[Claim]) -> set[int]:
-        return {id for (id,) in self.database.glance(lanes.overtaken(claims))}
+        return {id for (id,) in self.database.read(lanes.overtaken(claims), chore=True)}
 
     def settle(self, outcomes: Sequence[Outcome]) -> int:
         stood = 0
