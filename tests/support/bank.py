@@ -44,7 +44,7 @@ def deposit_apart(amount: int) -> None:
 @app.task(transactional=True)
 def finish() -> None:
     job = current_job()
-    current_connection().execute(f"INSERT INTO book VALUES ({job.id}, {job.due_at.timestamp()})")
+    current_connection().execute(f"INSERT INTO book VALUES ({job.id}, '{job.due_at}')")
 
 
 def log(kind):

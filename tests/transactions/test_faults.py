@@ -23,7 +23,7 @@ BANK = "tests.support.bank:app"
 
 @pytest.fixture
 def bank(site):
-    for table in ("purse (gold bigint)", "book (job bigint, due double precision)"):
+    for table in ("purse (gold bigint)", "book (job bigint, due text)"):
         sql(site.db, f"CREATE TABLE {table}")
     sql(site.db, "INSERT INTO purse VALUES (0)")
 
@@ -108,7 +108,7 @@ def test_a_player_pays_or_is_refunded_exactly_when_the_control_won(site, bank):
     assert sql(site.db, "SELECT gold FROM purse") == [(sum(2 ** (n % 40) for n in won),)]
     expected = [won.get(number, job) for number, job in enumerate(jobs)]
     assert sorted(sql(site.db, "SELECT job, due FROM book")) == [
-        (job.id, job.due_at.timestamp()) for job in expected if job.state != "cancelled"
+        (job.id, str(job.due_at)) for job in expected if job.state != "cancelled"
     ]
 
 
