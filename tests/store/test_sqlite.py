@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from betimes import App, KeyHeld, StoreBusy, StoreError, offers
+from betimes import App, KeyHeld, StoreBusy, StoreError, offers, testing
 from betimes.options import Target
 from betimes.store import Outcome, Want
 from betimes.store.sqlite import database, schema
@@ -291,3 +291,12 @@ def test_a_worker_that_is_never_woken_still_runs_its_jobs(app, work, monkeypatch
         began = time.monotonic()
         assert app.jobs.wait(noop.enqueue().id, timeout=20).state == "done"
         assert time.monotonic() - began < 2
+
+
+def test_a_worker_that_keeps_up_leaves_only_a_short_log_to_checkpoint(tmp_path):
+    app = App(tmp_path / "a.db")
+    noop = app.task(name="noop")(lambda: None)
+    app.enqueue_many(noop.using(delay=n).prepare() for n in range(500))
+    with testing.clock(app) as clock:
+        clock.advance(500)
+    assert (tmp_path / "a.db-wal").stat().st_size < 1_100 * 4_096

@@ -22,6 +22,9 @@ GLANCE = 0.02
 LONGEST_GAP = 0.1
 """Between handlers' transactions. SQLite's busy handler sleeps no longer than this."""
 
+LARGE_BATCH = 1_000
+"""Rows. A worker changes so many at once only when it is behind."""
+
 OLDEST_SQLITE = (3, 33)
 
 Meanwhile = Callable[[], None] | None
@@ -65,14 +68,13 @@ class Database:
                     self._check_file(slot)
                 if slot.synced is not synced:
                     db.execute(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
-                    # A sync costs twice as much while the log grows, so a short one is soon reused.
-                    # A worker's batch in many lanes, though, changes a thousand pages by itself.
-                    db.execute(f"PRAGMA wal_autocheckpoint = {1_000 if synced else 4_000}")
                     slot.synced = synced
                 _when_free(db, "BEGIN IMMEDIATE", deadline, meanwhile)
                 is_own_error = slot is not self._slots.guest
+                changes = db.total_changes
                 yield db
                 is_own_error = True
+                _set_log(slot, db, is_long=not synced and db.total_changes - changes >= LARGE_BATCH)
                 db.commit()
             except BaseException:
                 if slot is self._slots.guest:
@@ -253,6 +255,16 @@ class Database:
         if isinstance(error, FileNotFoundError):
             return StoreError(f"cannot open the store {self.path}: its folder does not exist")
         return StoreError(f"cannot use the store {self.path}: {error}")
+
+
+def _set_log(slot: Slot, db: sqlite3.Connection, *, is_long: bool) -> None:
+    """A short log's checkpoint ends before the timers that were claimed ahead have run out.
+
+    It is also soon reused, which halves the cost of a sync. But a large batch may fill it alone.
+    """
+    if slot.has_long_log is not is_long:
+        db.execute(f"PRAGMA wal_autocheckpoint = {4_000 if is_long else 1_000}")
+        slot.has_long_log = is_long
 
 
 def _is_wal(db: sqlite3.Connection) -> bool:

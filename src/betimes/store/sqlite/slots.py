@@ -21,11 +21,12 @@ class Slot:
         self.pid = self.inode = 0
         self.synced: bool | None = None
         """How a writer's commits are set to end; None until it is prepared."""
+        self.has_long_log: bool | None = None
 
     def close(self) -> None:
         if self.db is not None and self.pid == os.getpid():
             self.db.close()
-            self.db = self.synced = None
+            self.db = self.synced = self.has_long_log = None
 
 
 class Slots:
