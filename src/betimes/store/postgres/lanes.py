@@ -14,9 +14,12 @@ INSERT INTO betimes.lane_hints SELECT * FROM unnest($times::bigint[], $lanes::te
 
 HAS_HINTS = "(SELECT min(run_at) FROM betimes.lane_hints) IS NOT NULL"
 
-_FIRST_BEHIND = """
+# Given `=`, a planner whose statistics show no lanes may sort the whole lane from `jobs_lane`.
+_FIRST_BEHIND = f"""
 SELECT id, due_at, run_at FROM betimes.jobs AS other
-WHERE other.lane = {lane} AND other.state = 'behind' ORDER BY due_at, id LIMIT 1
+WHERE other.state = 'behind'
+    AND (other.lane, other.due_at) BETWEEN ({{lane}}, -{MAX_ID}) AND ({{lane}}, {MAX_ID})
+ORDER BY other.lane, due_at, id LIMIT 1
 """
 
 IS_OVERTAKEN = f"""(
