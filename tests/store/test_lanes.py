@@ -81,6 +81,8 @@ def test_a_lane_does_not_pass_over_a_job_that_a_caller_may_yet_roll_back(url):
         app.jobs.cancel(second.id, connection=connection)
         store.settle([Outcome(running, "done")])
         assert claim(store, worker) == []
+        # Closing would roll back too, but does not wait for the server to do it.
+        connection.rollback()
     assert ids(claim(store, worker)) == [second.id]
     store.leave(worker), app.close()
 
