@@ -23,6 +23,21 @@ def test_start_up_names_the_address_store_and_tasks_and_the_log_names_each_job(s
     assert server.stop() == 0
 
 
+@pytest.mark.parametrize("slow", ["join", "edit"])
+def test_start_up_is_announced_only_once_the_store_has_the_worker_and_its_schedules(site, slow):
+    (site.folder / "game.py").write_text(
+        "import time, betimes\n"
+        "app = betimes.App()\n"
+        "@app.task(cron='@yearly')\n"
+        "def harvest(): ...\n"
+        f"step = app.client.store.{slow}\n"
+        f"app.client.store.{slow} = lambda *given: time.sleep(0.3) or step(*given)\n"
+    )
+    site.worker(app="game:app")
+    store = site.app.client.store
+    assert len(store.peers()) == 1 and "cron:harvest" in store.settings()
+
+
 def test_a_taken_port_gives_one_message(site):
     with socket.create_server(("127.0.0.1", 0)) as other:
         for port in (other.getsockname()[1], site.serve().port):

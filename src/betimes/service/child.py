@@ -96,8 +96,7 @@ def _work(app: App, settings: Settings, pulse: Pulse, ready: Callable[[], None])
         pulse=pulse,
     )
     signal.signal(signal.SIGTERM, lambda *_: worker.stop(settings.grace))
-    ready()
-    worker.run()
+    worker.run(ready)
 
 
 def _prepare_process() -> None:

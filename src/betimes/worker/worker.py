@@ -48,14 +48,18 @@ class Worker:
         self._ticker = Ticker(app.client, self._handlers.tasks)
         self._has_deployed = False
         self._drains = drains
+        self._trouble = Trouble("claiming")
         self._lease = Lease(self._store, lease, sorted(self._handlers.serves), self._wake)
         # A bare lock, because a signal handler and a hot path both ring it.
         self._bell = threading.Lock()
         self._stop_by: float | None = None
         self._error: BaseException | None = None
 
-    def run(self) -> None:
-        """Block until `stop`. An outage of the store is waited out; an error of ours is raised."""
+    def run(self, ready: Callable[[], None] = lambda: None) -> None:
+        """Block until `stop`. An outage of the store is waited out; an error of ours is raised.
+
+        `ready` is called before the first claim, once the store has this worker and its schedules.
+        """
         with ExitStack() as stack:
             stack.callback(self._handlers.close)
             stack.callback(self._leave)
@@ -77,14 +81,17 @@ class Worker:
             )
             stack.callback(_once_more, reporter.step)
             stack.callback(Chore("reporting", reporter.step, self._crash).stop)
-            trouble = Trouble("claiming")
+            dispatch = partial(self._dispatch, dispatcher)
             try:
+                while self._stop_by is None and not (self._has_deployed and self._lease.worker):
+                    self._step(self._deploy)
+                ready()
                 while self._stop_by is None:
-                    self._step(dispatcher, trouble)
+                    self._step(dispatch)
             finally:
                 dispatcher.stop_claiming()
             while not dispatcher.is_finished and time.monotonic() < self._stop_by:
-                self._step(dispatcher, trouble)
+                self._step(dispatch)
             with suppress(StoreError):
                 dispatcher.settle_all()
 
@@ -96,26 +103,33 @@ class Worker:
         self._stop_by = min(time.monotonic() + grace, self._stop_by or float("inf"))
         self._wake()
 
-    def _step(self, dispatcher: Dispatcher, trouble: Trouble) -> None:
+    def _step(self, work: Callable[[], float]) -> None:
         try:
-            if not self._has_deployed and self._stop_by is None:
-                # Before the first claim, which could take a tick that no longer should run.
-                self._ticker.deploy()
-                self._ticker.step()
-                self._has_deployed = True
-            pause = dispatcher.step()
-            if self._drains and self._stop_by is None and self._is_drained(dispatcher):
-                self.stop(DRAINED_GRACE)
+            pause = work()
             # Without its lease a step does not try the store, so it proves nothing.
             if self._lease.covers(self._lease.worker):
-                trouble.over()
+                self._trouble.over()
                 self._pulse.beat()
         except StoreError as error:
-            time.sleep(trouble.met(error))
+            time.sleep(self._trouble.met(error))
             pause = 0
         self._bell.acquire(timeout=max(pause, 0))
         if self._error is not None:
             raise self._error
+
+    def _deploy(self) -> float:
+        """A claim before this could take a tick that no longer should run."""
+        if not self._has_deployed:
+            self._ticker.deploy()
+            self._ticker.step()
+            self._has_deployed = True
+        return 0 if self._lease.worker else self._lease.interval
+
+    def _dispatch(self, dispatcher: Dispatcher) -> float:
+        pause = dispatcher.step()
+        if self._drains and self._stop_by is None and self._is_drained(dispatcher):
+            self.stop(DRAINED_GRACE)
+        return pause
 
     def _is_drained(self, dispatcher: Dispatcher) -> bool:
         if not self._lease.has_watched or not dispatcher.has_nothing_due():
