@@ -25,7 +25,7 @@ def connect(db, **options):
 def sql(db, statement):
     with closing(connect(db)) as connection:
         cursor = connection.execute(statement)
-        rows = cursor.fetchall() if cursor.description else None
+        rows = None if cursor.description is None else cursor.fetchall()
         connection.commit()
         return rows
 

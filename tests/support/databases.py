@@ -54,7 +54,7 @@ def query(url, statement):
     """Run a statement in a PostgreSQL database, and return its rows."""
     with psycopg.connect(url, autocommit=True) as connection:
         cursor = connection.execute(statement)
-        return cursor.fetchall() if cursor.description else None
+        return None if cursor.description is None else cursor.fetchall()
 
 
 def set_clock(url, expression):
