@@ -146,7 +146,7 @@ class VirtualClock:
         umpire = Umpire(rules, lambda _: True, self._clock, outcomes.append, lambda _: False)
         failure = None if error is None else Failure(error, task.name)
         for claim in claims:
-            umpire.judge(Attempt(claim, umpire, self._now, failure), result)
+            umpire.judge(Attempt(claim, umpire, started_at=self._now, failure=failure), result)
         if error is not None or not rules.records_success:
             changes.settle(self._store, outcomes)
         if error is not None and not isinstance(error, Exception):

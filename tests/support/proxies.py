@@ -3,6 +3,7 @@
 import re
 import socket
 import threading
+import time
 from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
 
@@ -75,6 +76,8 @@ class Wire:
     def __init__(self, url):
         self.drops_notifications = False
         self.dropped = 0
+        self.delay = 0
+        """Seconds that each request takes to reach the server."""
         self.loses_answer_to = None
         """Once: the connection is cut when the server has run a request that holds these bytes."""
         self._port = urlsplit(url).port
@@ -149,6 +152,7 @@ class _Link:
         while data := self._client.recv(65536):
             if (mark := self._wire.loses_answer_to) and mark in data:
                 self._wire.loses_answer_to, self._is_doomed = None, True
+            time.sleep(self._wire.delay)
             if not self.is_stalled:
                 self._server.sendall(data)
 

@@ -51,6 +51,7 @@ class Rules(msgspec.Struct, frozen=True):
 class Attempt(msgspec.Struct, eq=False, gc=False):
     claim: Claim
     umpire: "Umpire"
+    queued_at: int = 0
     started_at: int = 0
     failure: Failure | None = None
     is_solo: bool = False

@@ -21,7 +21,10 @@ WINDOW = 40 * MILLISECOND
 """A claim takes the jobs that should start within this long."""
 
 PATIENCE = 100 * MILLISECOND
-"""A due job that has not started this long after its claim goes back to the store."""
+"""A job that waits this long for a free worker goes back to the store.
+
+The time that its claim took does not count, or on a slow store every job would go back for ever.
+"""
 
 MOST_CLAIMS = 1_500
 
@@ -41,6 +44,7 @@ class Feeder:
         self.is_watched = False
         """Whether the claim loop will come back for outcomes soon, without being woken."""
         self.active_at = self._ended_at = time.monotonic()
+        self._now = clock.now
         self._wake = wake
         self._pace: float | None = None
         self._is_stalled = False
@@ -84,7 +88,7 @@ class Feeder:
 
     def put(self, claims: Sequence[Claim]) -> None:
         """Start claims that are due. Safe from the timers' thread."""
-        attempts = list(map(Attempt, claims, repeat(self._umpire)))
+        attempts = list(map(Attempt, claims, repeat(self._umpire), repeat(self._now())))
         self.run.inbox.put_many(list(zip(attempts, attempts, strict=True)))
 
     def hand_back(self, claims: Sequence[Claim]) -> None:
@@ -140,7 +144,7 @@ class Feeder:
         inbox = self.run.inbox
         with suppress(IndexError):
             first: Attempt = inbox.entries[0][0]
-            if is_stopping or abs(now - first.claim.ready_at) >= PATIENCE:
+            if is_stopping or abs(now - first.queued_at) >= PATIENCE:
                 self._pace, self._is_stalled = None, True
                 entries = inbox.withdraw()
                 # A job whose batch failed has started, and only this worker knows to run it alone.
