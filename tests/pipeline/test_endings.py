@@ -263,10 +263,27 @@ def test_a_run_on_another_thread_works_too():
     assert reports[0]["abs"].items == 9
 
 
-def test_a_halt_interrupts_a_setup_that_is_still_opening(tmp_path):
+def test_a_setup_gets_its_moment_to_finish_opening_however_often_it_is_interrupted():
+    @contextmanager
+    def setup():
+        for _ in range(2):
+            signal.raise_signal(signal.SIGINT)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        yield 5
+
+    assert list(Pipeline().map(max, mode="process", setup=setup).stream([1])) == [5]
+
+
+@pytest.mark.parametrize("deaf_for", [0, 0.2])
+def test_a_halt_interrupts_a_setup_that_is_still_opening(tmp_path, deaf_for):
+    """Python misses a signal that comes just before a sleep, so one may not be enough."""
+
     def setup():
         try:
+            handler = signal.signal(signal.SIGINT, lambda *_: None)
             (tmp_path / "began").touch()
+            time.sleep(deaf_for)
+            signal.signal(signal.SIGINT, handler)
             time.sleep(3600)
         finally:
             (tmp_path / "unwound").touch()

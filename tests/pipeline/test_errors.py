@@ -1,6 +1,7 @@
 import asyncio
 import itertools
 import pickle
+import subprocess
 import threading
 import time
 
@@ -124,7 +125,12 @@ def test_a_second_error_is_told_with_the_first():
     assert "KeyError('stage') in stage 'late', on item 1" in told(raised.value)
 
 
-def test_a_processs_clean_up_error_is_shown_although_the_stream_was_left(tmp_path, capfd):
+def test_a_processs_clean_up_error_is_shown_although_the_stream_was_left(
+    tmp_path, capfd, monkeypatch
+):
+    # On a busy machine the process may get far before its parent goes on.
+    send = subprocess.Popen.send_signal
+    monkeypatch.setattr(subprocess.Popen, "send_signal", lambda *a: send(*a) or time.sleep(0.1))
     pipeline = Pipeline().map(max, mode="process", setup=noting(tmp_path, "close"))
     with pipeline.stream(itertools.repeat("a")) as stream:
         next(stream)

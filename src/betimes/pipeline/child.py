@@ -43,7 +43,7 @@ class Child:
         self._began_at = 0.0
         self._has_list = threading.Event()
         self._is_interruptible = True
-        self._is_opening = False
+        self._is_opening = self._is_in_grace = False
 
     def main(self) -> None:
         signal.signal(signal.SIGINT, self._interrupt)
@@ -53,10 +53,13 @@ class Child:
         try:
             with ExitStack() as stack:
                 try:
-                    self._serve(stack)
+                    # Inside the other, so that no interrupt, however late, is thrown into a setup.
+                    try:
+                        self._serve(stack)
+                    finally:
+                        self._is_interruptible = False
                 except BaseException as failure:
                     error = failure
-                self._is_interruptible = False
         except BaseException as failure:
             failure.add_note("in the clean-up of a worker process")
             error, is_unclean = failure, True
@@ -67,11 +70,12 @@ class Child:
             if is_unclean:
                 traceback.print_exception(error)
 
-    def _interrupt(self, *_: object) -> None:
-        if self._is_opening:
-            self._is_opening = False
-            signal.signal(signal.SIGALRM, self._interrupt)
-            signal.setitimer(signal.ITIMER_REAL, OPENING_GRACE)
+    def _interrupt(self, number: int, _: object) -> None:
+        if self._is_opening and number == signal.SIGINT:
+            if not self._is_in_grace:
+                self._is_in_grace = True
+                signal.signal(signal.SIGALRM, self._interrupt)
+                signal.setitimer(signal.ITIMER_REAL, OPENING_GRACE)
         elif self._is_interruptible:
             self._is_interruptible = False
             raise Halted

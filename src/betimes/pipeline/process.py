@@ -18,6 +18,9 @@ from betimes.pipeline.child import FINAL
 Reply = tuple[list[Any], BaseException | None, int]
 """Results, the error that stopped the next item, and how many items are given back."""
 
+_REMINDER = 0.4
+"""How often an interrupt is repeated. Python sleeps through one that comes just before a sleep."""
+
 _START = """
 import signal, sys
 signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -41,7 +44,7 @@ class Process:
         their_lifeline, self._lifeline = os.pipe()
         self._lock = threading.Lock()
         self._began_at = time.monotonic()
-        self.is_ended = False
+        self.is_ended = self._is_interrupted = False
         try:
             shared = [theirs.fileno(), their_lifeline]
             # In its own group: Ctrl-C is the parent's to handle, and a kill takes its children.
@@ -92,14 +95,15 @@ class Process:
             if not self.is_ended:
                 # An interpreter that is only just starting would print a traceback.
                 is_new = time.monotonic() - self._began_at < 0.02
-                self._process.send_signal(signal.SIGKILL if is_new else signal.SIGINT)
+                self._is_interrupted = True
+                # First, so that the process prints a clean-up's error that nobody would read.
                 self._link.shutdown(socket.SHUT_RDWR)
+                self._process.send_signal(signal.SIGKILL if is_new else signal.SIGINT)
 
     def end(self, *, at_once: bool = False) -> int:
         """Give the process a while to exit by itself, then kill it. Return its status."""
         if not self.is_ended:
-            with suppress(subprocess.TimeoutExpired):
-                self._process.wait(0 if at_once else self._patience())
+            self._wait(0 if at_once else self._patience())
             with self._lock:
                 self.is_ended = True
                 if self._process.returncode != 0:
@@ -107,6 +111,15 @@ class Process:
                         os.killpg(self._process.pid, signal.SIGKILL)
                 self._release()
         return self._process.wait()
+
+    def _wait(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while self.is_alive() and (left := deadline - time.monotonic()) > 0:
+            try:
+                self._process.wait(min(left, _REMINDER))
+            except subprocess.TimeoutExpired:
+                if self._is_interrupted:
+                    self._process.send_signal(signal.SIGINT)
 
     def _release(self) -> None:
         self._link.close()
