@@ -1,9 +1,13 @@
 """Lanes, controls on many jobs, and holds, over HTTP."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 
-from betimes import App
+from betimes import App, StoreBusy
+from betimes.intake import http_intake
+from betimes.server.accept import Acceptor
 from tests.support import eventually
 from tests.support.connections import connect, sql
 from tests.support.site import on_both_stores
@@ -50,3 +54,17 @@ def test_a_request_whose_key_a_transaction_has_locked_waits_by_itself(site, url)
         assert {server.get(f"/?operate=mark&delay=1&key={n}").status for n in range(9)} == {200}
         connection.rollback()
         assert rival.result().status == 200
+
+
+def test_requests_that_share_a_commit_wait_for_a_silent_store_only_once(app):
+    def silent():
+        raise StoreBusy("it did not answer in time")
+
+    app.task(name="known")(lambda: None)
+    acceptor = Acceptor(app.client, replace(http_intake(app), elsewhere=silent))
+
+    async def post():
+        calls = [acceptor.json(b'{"task": "%s"}' % name, None) for name in (b"known", b"other")]
+        return await asyncio.gather(*calls, return_exceptions=True)
+
+    assert list(map(type, asyncio.run(post()))) == [StoreBusy] * 2 and app.jobs.count() == 0

@@ -6,6 +6,7 @@ requests in a row keeps its code in the processor's caches, which halves its cos
 
 import asyncio
 import codecs
+import copy
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 
@@ -13,7 +14,7 @@ import msgspec
 
 from betimes import payloads
 from betimes.client import Client
-from betimes.errors import Contended, InvalidJob, TooLarge
+from betimes.errors import Contended, InvalidJob, StoreBusy, TooLarge
 from betimes.intake import Intake, JobRequest
 from betimes.job import for_json
 from betimes.server.idempotency import Name
@@ -85,6 +86,9 @@ class Acceptor:
             try:
                 jobs = read(data, arrived_at)
                 requests.append(jobs if name is None else Named(jobs, name.once(render)))
+            except StoreBusy as error:
+                # To try the store again would double the wait of these, and of those behind them.
+                return [copy.copy(error) for _ in calls]
             except Exception as error:
                 requests.append(error)
         valid = [request for request in requests if not isinstance(request, Exception)]
