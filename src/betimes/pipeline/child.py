@@ -69,6 +69,9 @@ class Child:
         except OSError:
             if is_unclean:
                 traceback.print_exception(error)
+        # An interpreter that is exiting would complain of these, or die of them.
+        for number in (signal.SIGINT, signal.SIGALRM):
+            signal.signal(number, signal.SIG_IGN)
 
     def _interrupt(self, number: int, _: object) -> None:
         if self._is_opening and number == signal.SIGINT:
