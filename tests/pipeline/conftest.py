@@ -2,7 +2,8 @@ import asyncio
 import inspect
 import multiprocessing
 import threading
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, wait
+from importlib import import_module
 
 import psutil
 import pytest
@@ -15,9 +16,16 @@ KINDS = ["thread", "async", "process", "executor"]
 
 @pytest.fixture(scope="package")
 def pool():
-    with ProcessPoolExecutor(4, multiprocessing.get_context("spawn")) as pool:
-        pool.submit(int).result()
+    """With every process started: a run that is cut short waits only a second for one."""
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(4, context, warm_up, (context.Barrier(4),)) as pool:
+        wait([pool.submit(int) for _ in range(4)])
         yield pool
+
+
+def warm_up(barrier):
+    import_module("betimes.pipeline.guest")
+    barrier.wait(60)
 
 
 def adapt(kind, function, pool):
