@@ -192,7 +192,7 @@ def test_with_every_notification_dropped_jobs_are_found_by_polling(site, wire):
     late = [event["late"] for event in site.events()[1:]]
     assert wire.dropped >= 30 and statistics.median(late) > 0.025
     # The bound is a quarter of a second. The rest allows for a busy machine.
-    assert max(late) < 2 and statistics.median(late) < 0.25
+    assert max(late) < 0.75 and statistics.median(late) < 0.25
 
 
 def test_nodes_work_through_pgbouncer_in_transaction_mode(site, url):

@@ -53,7 +53,8 @@ def test_each_line_gets_one_verdict_and_rejected_ones_are_numbered(counter, writ
         "14 lines: 4 counted, 2 bots, 1 assets, 3 unsuccessful, 4 rejected, 0 already imported\n"
     )
     # A slow run also prints its progress there.
-    assert re.findall(r"a\.log:(\d+):", result.stderr) == ["11", "12", "13", "14"]
+    said = re.sub(r"(?m)^a\.log: \d+ lines, [\d,]+ a second\n", "", result.stderr)
+    assert [each.split(":")[1] for each in said.splitlines()] == ["11", "12", "13", "14"]
     assert counter.report("page") == {"/a": (2, 1), "/café": (1, 1), "/common": (1, 1)}
     assert counter.report("referrer") == {"(none)": (3, 3), "search.example": (1, 1)}
     assert counter.report("campaign")["spring sale"] == counter.report("country")["US"] == (1, 1)
