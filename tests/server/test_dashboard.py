@@ -85,6 +85,7 @@ def test_a_cookie_alone_changes_nothing_and_opens_no_api(site):
     assert server.get(f"{path}?action=cancel&proof={proof}", headers=cookie).status == 200
     for target in (path, "/ui/retry", "/ui/sign-out"):
         assert server.post(target, "action=cancel&proof=é".encode(), headers=cookie).status == 403
+    for target in (path, "/ui/retry"):
         assert server.post(target, f"action=cancel&proof={proof}").status == 401
     for api in ("/?operate=mark&delay=1", "/v1/jobs", "/metrics"):
         assert server.get(api, headers=cookie).status == 401

@@ -1,5 +1,6 @@
 """Everything that is served but the pixel: reports, the catalogue, the badge and the script."""
 
+import asyncio
 import logging
 import time
 from collections import Counter
@@ -17,6 +18,7 @@ from starlette.routing import Route
 
 from betimes import StoreError
 from betimes.counter import charts, reports, sites
+from betimes.counter.access import StoredSessions
 from betimes.counter.addresses import Proxies
 from betimes.counter.database import Db
 from betimes.counter.engine import Engine
@@ -38,7 +40,7 @@ class Pages:
         self._engine = engine
         self._proxies = proxies
         # Only for the reports' paths, so that even an owner's hits carry no cookie.
-        self._access = Access(token, "betimes_counter", "/sites")
+        self._access = Access(token, StoredSessions(engine.database), "betimes_counter", "/sites")
         # Anyone may ask for these, and each reads many rows. The argument `second` ages them.
         self._views = lru_cache(maxsize=1_000)(self._count_views)
         self._listing = lru_cache(maxsize=1)(lambda second: self._rank(only_listed=True))
@@ -94,10 +96,10 @@ class Pages:
         return sorted(ranking, key=lambda each: -each[1]["visitors"])
 
     def _sites(self, request: Request) -> Response:
-        if not self._access.admits(request):
+        if not self._is_owner(request):
             raise HTTPException(401)
         return self._templates.page(
-            "sites.html", ranking=self._rank(only_listed=False), **self._owners_facts(request)
+            "sites.html", ranking=self._rank(only_listed=False), **self._owners_facts(is_owner=True)
         )
 
     async def _sign(self, request: Request) -> Response:
@@ -105,9 +107,9 @@ class Pages:
         site = sites.host_of(form.get("site", ""))
         response = RedirectResponse(f"/sites/{site}" if site else "/sites", 303)
         if "out" in form:
-            self._access.sign_out(response)
+            await asyncio.to_thread(self._access.sign_out, request, response)
         elif self._access.is_token(form.get("token", "")):
-            self._access.sign_in(request, response)
+            await asyncio.to_thread(self._access.sign_in, request, response)
         else:
             return self._templates.page("sign_in.html", 401, site=site, is_wrong=True)
         return response
@@ -115,8 +117,9 @@ class Pages:
     def _report(self, request: Request) -> Response:
         by = request.query_params.get("by")
         names = (by,) if by else reports.BY[2:]
+        is_owner = self._is_owner(request)
         with self._engine.database.read() as db:
-            site, period = self._asked(db, request, by or "day")
+            site, period = self._asked(db, request, by or "day", is_owner)
             needed = {*names, "day", "hour"} if period.days == 1 else {*names, "day"}
             found = {each: reports.report(db, site, each, period) for each in needed}
             totals = reports.totals(db, site, period)
@@ -135,15 +138,16 @@ class Pages:
             by=by,
             presets={n: (today - timedelta(days - 1), today) for n, days in PRESETS.items()},
             backlog_age=self._engine.backlog_age(),
-            **self._owners_facts(request),
+            **self._owners_facts(is_owner),
         )
 
     def _export(self, request: Request) -> Response:
         by, form = request.path_params["by"], request.path_params["form"]
         if form not in ("csv", "json"):
             raise HTTPException(404, "A report comes as .csv or .json.")
+        is_owner = self._is_owner(request)
         with self._engine.database.read() as db:
-            site, period = self._asked(db, request, by)
+            site, period = self._asked(db, request, by, is_owner)
             rows = reports.report(db, site, by, period)
         if form == "json":
             return Response(msgspec.json.encode(rows), 200, GUARDED, "application/json")
@@ -151,10 +155,12 @@ class Pages:
         headers = GUARDED | {"content-disposition": f'attachment; filename="{name}"'}
         return Response(reports.as_csv(by, rows).encode("utf-8-sig"), 200, headers, "text/csv")
 
-    def _asked(self, db: Db, request: Request, by: str) -> tuple[Site, reports.Period]:
+    def _asked(
+        self, db: Db, request: Request, by: str, is_owner: bool
+    ) -> tuple[Site, reports.Period]:
         site = sites.find(db, request.path_params["site"])
         # To a stranger, a private site and none at all look the same.
-        if not (site and site.public) and not self._access.admits(request):
+        if not (site and site.public) and not is_owner:
             raise HTTPException(401)
         if site is None:
             raise HTTPException(404, "There is no such site.")
@@ -163,8 +169,10 @@ class Pages:
         query = request.query_params
         return site, reports.period(site, query.get("from"), query.get("to"))
 
-    def _owners_facts(self, request: Request) -> dict[str, Any]:
-        is_owner = self._access.admits(request)
+    def _is_owner(self, request: Request) -> bool:
+        return self._access.visitor(request).is_admitted
+
+    def _owners_facts(self, is_owner: bool) -> dict[str, Any]:
         return {"is_owner": is_owner, "proxies": self._proxies.undeclared * is_owner}
 
     def _problem(self, request: Request, error: Exception) -> Response:

@@ -23,6 +23,7 @@ from betimes.monitor.census import Census
 from betimes.monitor.tallies import PERIODS
 from betimes.server.problems import problem
 from betimes.server.ui import actions, overview, words
+from betimes.server.ui.sessions import ReceiptSessions
 from betimes.store import changes
 from betimes.store.records import MAX_ID
 from betimes.times import span
@@ -47,7 +48,8 @@ class Dashboard:
         self._client = app.client
         self._store = app.client.store
         self._censuses = censuses
-        self._access = Access(token, "betimes", None) if token else None
+        sessions = ReceiptSessions(self._store)
+        self._access = Access(token, sessions, "betimes", None) if token else None
         self._templates = Templates(
             HERE / "templates", span=span, moment=words.moment, address=words.address
         )
@@ -73,17 +75,25 @@ class Dashboard:
 
     def _guarded(self, view: View) -> Callable[[Request], Awaitable[Response]]:
         async def endpoint(request: Request) -> Response:
-            access, is_post = self._access, request.method == "POST"
-            if access and not access.admits(request):
-                query = request.scope["query_string"].decode("latin-1")
-                here = request.scope["path"].removeprefix("/ui") + f"?{query}" * bool(query)
-                return self._page(request, "sign_in.html", 401, next=here)
+            is_post = request.method == "POST"
+            visitor = self._access and await asyncio.to_thread(self._access.visitor, request)
+            if visitor and not visitor.is_admitted:
+                return self._ask_to_sign_in(request)
+            request.scope["proof"] = visitor.proofs[0] if visitor and visitor.proofs else None
             given = await read_form(request) if is_post else request.query_params
-            if access and is_post and not access.is_meant(request, given.get("proof", "")):
+            if visitor and is_post and not visitor.has_meant(given.get("proof", "")):
                 raise HTTPException(403, "That form was not this page's, so nothing was changed.")
             return await asyncio.to_thread(view, request, given)
 
         return endpoint
+
+    def _ask_to_sign_in(self, request: Request) -> Response:
+        page = request.scope["path"].removeprefix("/ui")
+        if page == "/sign-out":
+            # The form was sent twice, and its first copy has ended the session.
+            return _onward(request, "")
+        query = request.scope["query_string"].decode("latin-1")
+        return self._page(request, "sign_in.html", 401, next=page + f"?{query}" * bool(query))
 
     async def _sign_in(self, request: Request) -> Response:
         form = await read_form(request)
@@ -92,13 +102,13 @@ class Dashboard:
         if self._access and request.method == "POST":
             if not self._access.is_token(form.get("token", "")):
                 return self._page(request, "sign_in.html", 401, next=page, is_wrong=True)
-            self._access.sign_in(request, response)
+            await asyncio.to_thread(self._access.sign_in, request, response)
         return response
 
     def _sign_out(self, request: Request, form: Mapping[str, str]) -> Response:
         response = _onward(request, "")
         if self._access:
-            self._access.sign_out(response)
+            self._access.sign_out(request, response)
         return response
 
     def _overview(self, request: Request, query: Mapping[str, str]) -> Response:
@@ -161,14 +171,13 @@ class Dashboard:
         return self._page(request, "problem.html", problem(error).status, reason=str(error))
 
     def _page(self, request: Request, name: str, status: int = 200, /, **facts: Any) -> Response:
-        access = self._access
         return self._templates.page(
             name,
             status,
             ui=_home(request),
             path=request.scope["path"],
             now=self._store.clock.now(),
-            proof=access.proof(request) if access and access.admits(request) else None,
+            proof=request.scope.get("proof"),
             **facts,
         )
 
