@@ -16,7 +16,8 @@ from betimes.errors import InvalidJob, JobNotFound, shown
 from betimes.job import Job, Ref, State
 from betimes.options import check_integer, check_name
 from betimes.store import Control, Filter, Link, Record, changes, controls
-from betimes.store.records import MAX_ID, Search
+from betimes.store.filters import Search
+from betimes.store.records import MAX_ID
 from betimes.times import Duration, duration
 
 P = ParamSpec("P")

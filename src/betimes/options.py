@@ -30,6 +30,7 @@ class Target(msgspec.Struct, frozen=True, gc=False):
     url: str | None = None
     attempts: int = DEFAULT_ATTEMPTS
     retain: int = DEFAULT_RETAIN
+    allowed_hosts: str | None = None
 
 
 class Options(msgspec.Struct, frozen=True, gc=False):
@@ -56,6 +57,7 @@ class Options(msgspec.Struct, frozen=True, gc=False):
             payload,
             self.at is None,
             self.lane,
+            target.allowed_hosts,
         )
 
 

@@ -56,7 +56,7 @@ def test_a_census_counts_every_unfinished_job_once_in_its_bar(store, mixed):
 @pytest.mark.parametrize("window", [12, 100])
 def test_every_search_pages_through_exactly_its_matches(store, mixed, monkeypatch, window):
     monkeypatch.setattr("betimes.store.sqlite.searches.WINDOW", window)
-    monkeypatch.setattr("betimes.store.postgres.jobs.MANY_KEYS", window)
+    monkeypatch.setattr("betimes.store.postgres.searches.MANY_KEYS", window)
     for task in (None, "a", "c"):
         for prefix in (None, "v", "w1"):
             for state in (None, "scheduled", "done", "cancelled", "failed", "running"):

@@ -13,7 +13,7 @@ from betimes.logs import start_logging
 from betimes.service.ports import check_address
 from betimes.service.settings import Report, Role, Settings, StartError
 from betimes.service.supervisor import supervise
-from betimes.store.records import masked
+from betimes.urls import masked
 from betimes.webhooks import addresses
 
 

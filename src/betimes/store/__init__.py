@@ -8,21 +8,13 @@ from betimes.clock import Clock
 from betimes.errors import StoreError
 from betimes.store.admission import Named
 from betimes.store.controls import Control
+from betimes.store.filters import Filter
 from betimes.store.group import GroupCommit
 from betimes.store.links import Link
 from betimes.store.protocol import Edit, Store
 from betimes.store.rates import Rate
 from betimes.store.receipts import Once, Receipt
-from betimes.store.records import (
-    Accepted,
-    Claim,
-    Filter,
-    NewJob,
-    Outcome,
-    Peer,
-    Record,
-    Want,
-)
+from betimes.store.records import Accepted, Claim, NewJob, Outcome, Peer, Record, Want
 from betimes.store.sqlite import SqliteStore
 
 __all__ = [

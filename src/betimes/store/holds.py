@@ -5,8 +5,9 @@ from collections.abc import Collection, Mapping
 from msgspec.structs import replace
 
 from betimes.store import queues
+from betimes.store.filters import Filter
 from betimes.store.protocol import Edit, Store
-from betimes.store.records import CRON_LANE, Filter, Record
+from betimes.store.records import CRON_LANE, Record
 from betimes.store.sweeps import Sweep
 
 PREFIX = "hold:"

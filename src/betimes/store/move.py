@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from betimes.clock import SECOND
 from betimes.errors import StoreError
+from betimes.store.filters import Filter
 from betimes.store.postgres import PostgresStore, arrival
 from betimes.store.protocol import Store
-from betimes.store.records import Filter
 from betimes.store.sqlite import SqliteStore, jobs, receipts, seal
 from betimes.store.sweeps import pages
 

@@ -8,10 +8,11 @@ from betimes.clock import Clock
 from betimes.job import Ref
 from betimes.store.admission import Answer, Request
 from betimes.store.figures import Figures
+from betimes.store.filters import Filter, Search
 from betimes.store.links import Link
 from betimes.store.rates import Rate
 from betimes.store.receipts import Receipt
-from betimes.store.records import Claim, Filter, Outcome, Peer, Record, Search, Want
+from betimes.store.records import Claim, Outcome, Peer, Record, Want
 
 Use = Literal["read", "write", "synced"]
 

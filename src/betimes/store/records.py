@@ -1,6 +1,5 @@
 """What passes in and out of a store. Times and durations are integer microseconds."""
 
-import re
 from collections.abc import Callable, Collection
 from typing import Literal
 
@@ -9,6 +8,7 @@ import msgspec
 from betimes.clock import SECOND
 from betimes.job import STATES, IfExists, Job, State
 from betimes.times import to_datetime
+from betimes.urls import masked
 
 PAGE_BYTES = CLAIM_BYTES = 8 << 20
 """A page of jobs, or one queue's claims, is cut short once it holds this much."""
@@ -23,13 +23,7 @@ KEPT_FAILURES = 5
 CRON_LANE = "cron:"
 """Followed by a task's name: the lane of its ticks."""
 
-_CREDENTIALS = re.compile(r"(?<=://)[^/?#]*@")
 _decode = msgspec.json.Decoder().decode
-
-
-def masked(url: str) -> str:
-    """A URL as it may be shown: without its user name and password."""
-    return _CREDENTIALS.sub("***@", url, count=1)
 
 
 class FailedAttempt(msgspec.Struct, frozen=True, array_like=True):
@@ -70,6 +64,8 @@ class Record(msgspec.Struct, frozen=True, array_like=True, gc=False):
     set_at: int | None = None
     """When its countdown was last set anew: by a control, a release or an interruption."""
     failures: str | None = None
+    allowed_hosts: str | None = None
+    """The private addresses that this webhook may reach, as its server allowed them."""
 
     def failed_attempts(self) -> list[FailedAttempt]:
         """The last few, oldest first."""
@@ -126,6 +122,7 @@ class NewJob(msgspec.Struct, frozen=True, gc=False):
     is_delay: bool = False
     """Whether `due_at` was counted from `created_at`, and so is by that clock too."""
     lane: str | None = None
+    allowed_hosts: str | None = None
 
     def record(self, id: int, skew: int = 0) -> Record:
         due_at = self.due_at + skew if self.is_delay else self.due_at
@@ -145,6 +142,7 @@ class NewJob(msgspec.Struct, frozen=True, gc=False):
             self.created_at + skew,
             self.payload,
             lane=self.lane,
+            allowed_hosts=self.allowed_hosts,
         )
 
 
@@ -153,30 +151,6 @@ class Accepted(msgspec.Struct, frozen=True, gc=False):
 
     record: Record
     created: bool
-
-
-class Filter(msgspec.Struct, frozen=True):
-    key: str | None = None
-    key_prefix: str | None = None
-    task: str | None = None
-    state: State | None = None
-    lane: str | None = None
-
-
-class Search(msgspec.Struct, frozen=True):
-    """Up to `limit` jobs in `states`, with ids up to `newest`, that come after `key` and `id`."""
-
-    where: Filter
-    states: tuple[State, ...]
-    newest: int
-    key: str
-    id: int
-    limit: int
-
-    @property
-    def is_by_key(self) -> bool:
-        """Whether it walks the index of keys. Otherwise it goes by id, and `key` is empty."""
-        return self.where.key_prefix is not None and self.where.lane is None
 
 
 def stored_states(states: Collection[State]) -> list[str]:
@@ -220,6 +194,12 @@ class Claim(msgspec.Struct, array_like=True, eq=False, gc=False):
     attempts: int
     payload: str
     lane: str | None
+    allowed_hosts: str | None = None
+    stamp: int | None = None
+    """A webhook's creation time, which tells it from another that a restored store gave its id.
+
+    It is None for a job that an earlier release may already have delivered without one.
+    """
 
 
 class Outcome(msgspec.Struct, frozen=True, gc=False):

@@ -11,10 +11,11 @@ from betimes.clock import DAY
 from betimes.errors import InvalidJob
 from betimes.job import State
 from betimes.store.controls import Control
+from betimes.store.filters import Filter, Search
 from betimes.store.links import Link
 from betimes.store.protocol import Edit, Store
 from betimes.store.receipts import UNDER_WAY, Once, Receipt
-from betimes.store.records import MAX_ID, Filter, Record, Search
+from betimes.store.records import MAX_ID, Record
 
 BATCH = 500
 REST = 0.002

@@ -2,8 +2,8 @@
 
 import re
 
-from betimes.store.records import masked
 from betimes.times import to_datetime
+from betimes.urls import masked
 
 
 def moment(micros: int) -> str:

@@ -68,7 +68,9 @@ SET state = 'running', worker = $worker, claim = $number, attempt = attempt + 1,
     started_at = greatest($now, run_at)
 WHERE ctid = ANY(ARRAY(SELECT ctid FROM taken WHERE used < {CLAIM_BYTES}))
 RETURNING id, 0, claim, worker, task, url, key, holds_key, priority, due_at, run_at, started_at,
-    attempt, attempts, payload, lane
+    attempt, attempts, payload, lane, allowed_hosts, CASE WHEN url IS NOT NULL AND id > (
+        SELECT value::bigint FROM betimes.settings WHERE name = 'last_unstamped_id'
+    ) THEN created_at END
 """)
 
 NOTE_RATE = Sql("""

@@ -12,8 +12,9 @@ from betimes.job import Ref
 from betimes.store import holds
 from betimes.store.admission import Answer, Request, jobs_of
 from betimes.store.figures import Figures
+from betimes.store.filters import Filter, Search
 from betimes.store.links import Link
-from betimes.store.postgres import claims, jobs, lanes, presence, receipts, workers
+from betimes.store.postgres import claims, jobs, lanes, presence, receipts, searches, workers
 from betimes.store.postgres.address import Address
 from betimes.store.postgres.bells import AT_COMMIT, Listener, Ringer
 from betimes.store.postgres.borrowed import Borrowed, guard
@@ -31,7 +32,7 @@ from betimes.store.postgres.sql import Call, Sql, texts
 from betimes.store.protocol import Edit, Use
 from betimes.store.rates import Rate
 from betimes.store.receipts import Receipt
-from betimes.store.records import WAKE_WITHIN, Claim, Filter, Outcome, Peer, Record, Search, Want
+from betimes.store.records import WAKE_WITHIN, Claim, Outcome, Peer, Record, Want
 
 SEARCH_TIMEOUT = 12.0
 
@@ -104,15 +105,15 @@ class PostgresStore:
     def page(
         self, where: Filter, before: int, limit: int, link: Link | None = None
     ) -> tuple[list[Record], bool]:
-        rows = self._search(jobs.page(where, before, limit), link)
+        rows = self._search(searches.page(where, before, limit), link)
         return [Record(*row[:-1]) for row in rows], bool(rows and rows[-1][-1])
 
     def count(self, where: Filter, link: Link | None = None) -> int:
-        [(total,)] = self._search(jobs.count(where), link)
+        [(total,)] = self._search(searches.count(where), link)
         return int(total)
 
     def find(self, search: Search, link: Link | None = None) -> list[tuple[str, int]]:
-        return [(key, id) for key, id in self._search(jobs.find(search), link, plans="indexed")]
+        return [(key, id) for key, id in self._search(searches.find(search), link, plans="indexed")]
 
     def receipt(self, key: str) -> Receipt | None:
         rows = self.database.read(receipts.by_keys([key]))

@@ -1,6 +1,7 @@
 """The SQL for the register of workers, and for putting their jobs back."""
 
 from betimes.store import queues
+from betimes.store.postgres import schema
 from betimes.store.postgres.claims import UNSPENT
 from betimes.store.postgres.database import OWN_SESSIONS
 from betimes.store.postgres.sql import Sql
@@ -8,9 +9,9 @@ from betimes.store.postgres.sql import Sql
 SESSION_NAME = "betimes worker "
 """Followed by its id: the `application_name` of a handler's open transaction."""
 
-JOIN = Sql("""
-INSERT INTO betimes.workers (lease, presence, serves) VALUES ($lease, $presence, $serves)
-RETURNING id
+JOIN = Sql(f"""
+INSERT INTO betimes.workers (lease, presence, serves, format)
+VALUES ($lease, $presence, $serves, {len(schema.MIGRATIONS)}) RETURNING id
 """)
 
 BEAT = Sql("UPDATE betimes.workers SET beats = beats + 1 WHERE id = $worker")

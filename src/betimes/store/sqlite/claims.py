@@ -18,10 +18,13 @@ _CLAIMS = msgspec.json.Decoder(list[Claim])
 _SELECT = f"""
 SELECT json_group_array(json_array(
     id, place, claims + 1, :worker, task, url, key, holds_key, priority, due_at, run_at,
-    max(run_at, :now), attempt + 1, attempts, small, lane
+    max(run_at, :now), attempt + 1, attempts, small, lane, allowed_hosts, stamp
 )) FROM (
     SELECT id, place, claims, task, url, key, holds_key, priority, due_at, run_at, attempt,
-        attempts, lane, iif(size <= {SMALL_PAYLOAD}, payload, '') AS small
+        attempts, lane, iif(size <= {SMALL_PAYLOAD}, payload, '') AS small, allowed_hosts,
+        CASE WHEN url IS NOT NULL AND id > (
+            SELECT CAST(value AS INTEGER) FROM betimes_settings WHERE name = 'last_unstamped_id'
+        ) THEN created_at END AS stamp
     FROM betimes_jobs INDEXED BY betimes_jobs_due
     WHERE state = 'scheduled' AND queue = :queue AND priority IN {heads.PRIORITIES}
         AND run_at > :after AND run_at <= :until

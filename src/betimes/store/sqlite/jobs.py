@@ -47,12 +47,12 @@ FROM json_each(?) AS wanted CROSS JOIN betimes_jobs AS job ON job.id = wanted.va
 _INSERT = """
 INSERT INTO betimes_jobs (
     place, id, queue, task, url, key, holds_key, priority, due_at, run_at, attempts, retain,
-    created_at, size, payload, lane, state
+    created_at, size, payload, lane, state, allowed_hosts
 )
 SELECT iif(EXISTS (SELECT 1 FROM betimes_jobs WHERE place = wanted), -column1, wanted),
     column1, column2, column3, nullif(column4, ''), nullif(column5, ''), column5 != '', column6,
     column7, column7, column8, column9, column10, length(CAST(column11 AS BLOB)), column11,
-    nullif(column12, ''), iif(column12 = '', 'scheduled', 'behind')
+    nullif(column12, ''), iif(column12 = '', 'scheduled', 'behind'), nullif(column13, '')
 FROM (SELECT *, (column7 / 1000 << 20) + column1 % (1 << 20) AS wanted FROM (VALUES {rows}))
 """
 
@@ -118,6 +118,7 @@ def insert(db: Executor, records: Sequence[Record]) -> None:
             job.created_at,
             job.payload,
             job.lane or "",
+            job.allowed_hosts or "",
         )
         for job in records
     ]

@@ -7,8 +7,9 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from betimes.store import queues
+from betimes.store.filters import Filter, Search
 from betimes.store.links import Executor
-from betimes.store.records import Filter, Record, Search, state_in
+from betimes.store.records import Record, state_in
 from betimes.store.sqlite import jobs
 
 WINDOW = 2_000

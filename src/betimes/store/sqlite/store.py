@@ -12,12 +12,23 @@ from betimes.clock import Clock
 from betimes.job import Ref
 from betimes.store.admission import Answer, Request
 from betimes.store.figures import Figures
+from betimes.store.filters import Filter, Search
 from betimes.store.links import Executor, Link
 from betimes.store.protocol import Edit, Use
 from betimes.store.rates import Rate
 from betimes.store.receipts import Receipt
-from betimes.store.records import WAKE_WITHIN, Claim, Filter, Outcome, Peer, Record, Search, Want
-from betimes.store.sqlite import backup, borrowed, claims, heads, jobs, lanes, receipts, searches
+from betimes.store.records import WAKE_WITHIN, Claim, Outcome, Peer, Record, Want
+from betimes.store.sqlite import (
+    backup,
+    borrowed,
+    claims,
+    heads,
+    jobs,
+    lanes,
+    receipts,
+    schema,
+    searches,
+)
 from betimes.store.sqlite.bells import Bells
 from betimes.store.sqlite.database import Database
 from betimes.store.sqlite.edit import SqliteEdit
@@ -129,8 +140,8 @@ class SqliteStore:
     def join(self, lease: int, serves: Sequence[str], wake: Callable[[], None]) -> int:
         with self.database.write(synced=False) as db:
             worker = db.execute(
-                "INSERT INTO betimes_workers (lease, serves) VALUES (?, ?)",
-                (lease, msgspec.json.encode(serves).decode()),
+                "INSERT INTO betimes_workers (lease, serves, format) VALUES (?, ?, ?)",
+                (lease, msgspec.json.encode(serves).decode(), len(schema.MIGRATIONS)),
             ).lastrowid
             assert worker is not None
             # Before the commit, so that nobody sees this worker while its pipe has no reader.
