@@ -75,8 +75,8 @@ class Dashboard:
 
     def _guarded(self, view: View) -> Callable[[Request], Awaitable[Response]]:
         async def endpoint(request: Request) -> Response:
-            is_post = request.method == "POST"
-            visitor = self._access and await asyncio.to_thread(self._access.visitor, request)
+            access, is_post = self._access, request.method == "POST"
+            visitor = await asyncio.to_thread(access.visitor, request) if access else None
             if visitor and not visitor.is_admitted:
                 return self._ask_to_sign_in(request)
             request.scope["proof"] = visitor.proofs[0] if visitor and visitor.proofs else None
