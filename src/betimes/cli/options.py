@@ -62,12 +62,14 @@ class Seconds(click.ParamType[float]):
         return seconds
 
 
-def _load_env(ctx: click.Context, _: click.Parameter, name: str) -> None:
+def _load_env(ctx: click.Context, _: click.Parameter, name: str | None) -> None:
+    if not name:
+        return
     path = Path(f".env.{name}")
     try:
         if dotenv.load_dotenv(path, encoding="utf-8-sig"):
             ctx.meta["env_file"] = path
-        elif name != "development":
+        else:
             ctx.meta["env_file"] = f"{path} is missing or empty"
     except (OSError, ValueError) as error:
         raise click.ClickException(f"cannot read {path}: {error}") from None
@@ -90,11 +92,10 @@ def store_options(command: F) -> F:
         "-e",
         "--env",
         metavar="NAME",
-        default="development",
         is_eager=True,
         expose_value=False,
         callback=_load_env,
-        help="Load .env.NAME, if there is one.",
+        help="Load .env.NAME. By default, no file is loaded.",
     )
     return db(env(command))
 
