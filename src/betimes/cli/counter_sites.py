@@ -20,10 +20,16 @@ def with_database(*, creates: bool = False) -> Callable[[Callable[..., None]], C
         @store_options
         @functools.wraps(command)
         def run(db: str | None, **options: Any) -> None:
-            app = App(db)
+            database = Database(app := App(db))
             if not creates:
-                need_store(app, ", or start one with `betimes counter add-site`")
-            command(Database(app), **options)
+                advice = ", or start one with `betimes counter add-site`"
+                need_store(app, advice)
+                if not database.exists():
+                    raise click.ClickException(
+                        f"{app.client.store.location} has no counter; "
+                        f"name another store with --db{advice}"
+                    )
+            command(database, **options)
 
         return run
 
