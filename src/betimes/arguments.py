@@ -1,6 +1,5 @@
 """A handler's arguments: checked against its annotations, stored by name, and rebuilt."""
 
-import inspect
 import typing
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -9,7 +8,7 @@ from typing import Any, Protocol, Self
 import msgspec
 from msgspec.structs import asdict
 
-from betimes import fit, payloads
+from betimes import fit, payloads, signatures
 from betimes.errors import InvalidJob
 
 _RAW_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
@@ -38,17 +37,18 @@ class Codec(Protocol):
 
 
 class Arguments:
-    """The codec for one handler. Raises NameError while an annotation is not yet defined."""
+    """The codec for one handler. For `may_import`, see `signatures.type_of`."""
 
-    def __init__(self, task: str, handler: Callable[..., object]) -> None:
+    def __init__(self, task: str, handler: Callable[..., object], *, may_import: bool) -> None:
         self._label = f"payload of {task}"
         self._positional: list[str] = []
         self._types: dict[str, Any] = {}
         self._extra: msgspec.json.Decoder[Any] | None = None
         fields: list[tuple[str, Any] | tuple[str, Any, Any]] = []
-        for name, parameter in inspect.signature(handler).parameters.items():
-            kind = _resolve(parameter.annotation, handler)
-            decoder = fit.decoder(f"{task}: `{name}`", kind)
+        for name, parameter in signatures.signature(handler).parameters.items():
+            label = f"{task}: `{name}`"
+            kind = signatures.type_of(label, parameter, handler, may_import=may_import)
+            decoder = fit.decoder(label, kind)
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
                 raise TypeError(f"{task}: arguments are stored by name, so `{name}` needs one")
             if parameter.kind is parameter.VAR_KEYWORD:
@@ -146,22 +146,30 @@ class Item:
         self._decoder = fit.decoder(self._label, kind)
 
     @classmethod
-    def of_batch(cls, task: str, handler: Callable[..., object]) -> Self:
+    def of_batch(cls, task: str, handler: Callable[..., object], *, may_import: bool) -> Self:
         try:
-            inspect.signature(handler).bind([])
+            signatures.signature(handler).bind([])
         except TypeError:
             raise TypeError(f"{task}: a batch handler takes one list of items") from None
-        return cls.of_stage(task, handler, 1)
+        return cls.of_stage(task, handler, 1, may_import=may_import)
 
     @classmethod
-    def of_stage(cls, task: str, function: Callable[..., object] | None, lists: int | None) -> Self:
+    def of_stage(
+        cls,
+        task: str,
+        function: Callable[..., object] | None,
+        lists: int | None,
+        *,
+        may_import: bool,
+    ) -> Self:
         """Typed by a function's first parameter, which holds the items `lists` deep."""
         kind: Any = Any
         # Many built-in functions have no signature.
         with suppress(ValueError, StopIteration):
             if function is not None:
-                first = next(iter(inspect.signature(function).parameters.values()))
-                kind = _resolve(first.annotation, function)
+                first = next(iter(signatures.signature(function).parameters.values()))
+                label = f"{task}: `{first.name}`"
+                kind = signatures.type_of(label, first, function, may_import=may_import)
         for _ in range(lists or 0):
             kind = next(iter(typing.get_args(kind)), Any)
         return cls(task, kind)
@@ -193,15 +201,6 @@ class Item:
             return self._decoder.decode(payload)
         except Exception as error:
             raise fit.misfit(self._label, error) from None
-
-
-def _resolve(annotation: object, handler: Callable[..., object]) -> Any:
-    """Evaluate one annotation. The others, such as the return type, may be unimportable."""
-    if annotation is inspect.Parameter.empty:
-        return Any
-    holder = type("Holder", (), {"__annotations__": {"value": annotation}})
-    names = getattr(inspect.unwrap(getattr(handler, "func", handler)), "__globals__", {})
-    return typing.get_type_hints(holder, names, include_extras=True)["value"]
 
 
 def _default(value: object) -> Any:

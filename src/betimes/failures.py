@@ -1,6 +1,5 @@
 """`on_failure`: a job's failure is reported by a job, which survives crashes as any other."""
 
-import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -11,6 +10,7 @@ from betimes.errors import InvalidJob, shown
 from betimes.job import Job
 from betimes.options import DEFAULT_ATTEMPTS, MAX_NAME, Options
 from betimes.pipeline.stage import is_async
+from betimes.signatures import as_written, signature
 from betimes.store import NewJob, queues
 from betimes.task import Definition, Settings, Task
 from betimes.task_options import DEFAULT_THREADS
@@ -25,7 +25,7 @@ def with_hook(settings: Settings, hook: Any) -> tuple[Settings, Task[..., Any] |
     if isinstance(hook, Definition):
         return replace(settings, on_failure=_reporter(settings, hook)), None
     try:
-        inspect.signature(hook).bind(None)
+        signature(hook).bind(None)
     except (TypeError, ValueError):
         raise InvalidJob(f"on_failure must be a function of the job, not {shown(hook)}") from None
     task = Task(_hook_settings(settings, hook), _typed(hook))
@@ -60,9 +60,9 @@ def _typed(hook: Any) -> Callable[[Job], Any]:
 
 
 def _reporter(parent: Settings, hook: Definition[...]) -> Callable[[Job], NewJob]:
-    parameters = inspect.signature(hook.handler).parameters if isinstance(hook, Task) else {}
+    parameters = signature(hook.handler).parameters if isinstance(hook, Task) else {}
     if hook.client is not parent.client or [
-        each.annotation in (Job, "Job", "betimes.Job") for each in parameters.values()
+        as_written(each) in (Job, "Job", "betimes.Job") for each in parameters.values()
     ] != [True]:
         raise InvalidJob(f"to be on_failure, {hook.name} must be this app's, and take one Job")
     [parameter] = parameters

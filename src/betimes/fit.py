@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from betimes import payloads
+from betimes import payloads, signatures
 from betimes.errors import InvalidJob, shown
 
 
@@ -15,6 +15,9 @@ def decoder(label: str, kind: Any) -> msgspec.json.Decoder[Any]:
         return msgspec.json.Decoder(kind)
     except (TypeError, _Foreign) as error:
         raise TypeError(f"{label} has no JSON form: {error}") from None
+    except NameError as error:
+        # From the annotation of a class's field.
+        raise signatures.unknown(label, error) from None
 
 
 class _Foreign(Exception):

@@ -20,6 +20,7 @@ from betimes.options import DEFAULT_PRIORITY, Options, Target, check_options
 from betimes.pipeline.pipeline import Pipeline
 from betimes.pipeline.stage import Mode
 from betimes.retries import Backoff
+from betimes.signatures import UnknownType
 from betimes.store import NewJob, Rate
 from betimes.times import Duration
 from betimes.transactions import Opener
@@ -101,15 +102,16 @@ class Definition(Enqueuer[P]):
         self.target = settings.target
         self.name = settings.target.task
         self.names = (self.name, *settings.aliases)
-        # A bad signature is refused here, unless it names a class that is defined further down.
-        with suppress(NameError):
-            _ = self.arguments
+        # A bad signature is refused here. But a type that is defined further down, or imported
+        # only for type checkers, is looked for at first use, when the module has finished loading.
+        with suppress(UnknownType):
+            self.arguments = self._codec(may_import=False)
 
     @functools.cached_property
     def arguments(self) -> Codec:
-        return self._codec()
+        return self._codec(may_import=True)
 
-    def _codec(self) -> Codec:
+    def _codec(self, *, may_import: bool) -> Codec:
         raise NotImplementedError
 
     def __repr__(self) -> str:
@@ -152,8 +154,8 @@ class Task(Definition[P], Generic[P, R_co]):
         _stand_in(self, handler)
         super().__init__(settings)
 
-    def _codec(self) -> Codec:
-        return Arguments(self.name, self.handler)
+    def _codec(self, *, may_import: bool) -> Codec:
+        return Arguments(self.name, self.handler, may_import=may_import)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R_co:
         return self.handler(*args, **kwargs)
@@ -171,8 +173,8 @@ class BatchTask(Definition[[T]], Generic[T, R_co]):
         _stand_in(self, handler)
         super().__init__(settings)
 
-    def _codec(self) -> Codec:
-        return Item.of_batch(self.name, self.handler)
+    def _codec(self, *, may_import: bool) -> Codec:
+        return Item.of_batch(self.name, self.handler, may_import=may_import)
 
     def __call__(self, items: list[T], /) -> R_co:
         return self.handler(items)
@@ -186,10 +188,11 @@ class PipelineTask(Definition[[T]]):
         self.has_result = all(stage.kind in ("map", "filter") for stage in pipeline.stages)
         super().__init__(settings)
 
-    def _codec(self) -> Codec:
+    def _codec(self, *, may_import: bool) -> Codec:
         stages = self.pipeline.stages
         lists = next((n for n, stage in enumerate(stages) if stage.kind != "batch"), None)
-        return Item.of_stage(self.name, None if lists is None else stages[lists].function, lists)
+        function = None if lists is None else stages[lists].function
+        return Item.of_stage(self.name, function, lists, may_import=may_import)
 
 
 def _stand_in(task: Definition[...], handler: Callable[..., object]) -> None:

@@ -1,6 +1,5 @@
 """The options of `app.task` and `app.pipeline`, checked where the task is defined."""
 
-import inspect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -24,6 +23,7 @@ from betimes.pipeline.cpus import usable_cpus
 from betimes.pipeline.pipeline import Pipeline
 from betimes.pipeline.stage import MAX_WORKERS, Mode, check_mode, positive
 from betimes.retries import backoff_from
+from betimes.signatures import signature
 from betimes.store import Rate, queues
 from betimes.task import Settings
 from betimes.times import MAX_DELAY, Duration, duration
@@ -127,7 +127,7 @@ def _schedule(name: str, handler: Any, options: TaskOptions, now: int) -> Schedu
             raise InvalidJob(f"{min(stray)} needs cron")
         return None
     try:
-        inspect.signature(handler).bind()
+        signature(handler).bind()
     except TypeError as error:
         raise InvalidJob(f"cron calls {name} with no arguments: {error}") from None
     tz, missed = options.get("tz", "UTC"), options.get("missed", "latest")

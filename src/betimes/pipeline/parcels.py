@@ -9,7 +9,7 @@ import struct
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from types import CodeType, CoroutineType
+from types import CodeType, CoroutineType, FunctionType
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -35,6 +35,23 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     dispatch_table = cloudpickle.Pickler.dispatch_table.new_child(
         {CodeType: lambda code: (marshal.loads, (marshal.dumps(code),))}
     )
+
+    def reducer_override(self, value: Any) -> Any:
+        try:
+            return super().reducer_override(value)
+        except NameError:
+            # From Python 3.14, cloudpickle's reading of a function's annotations evaluates them,
+            # and they may name what is imported only for type checkers.
+            if not isinstance(value, FunctionType):
+                raise
+            return super().reducer_override(_without_annotations(value))
+
+
+def _without_annotations(function: FunctionType) -> FunctionType:
+    copy = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+    for name in ("name", "qualname", "module", "doc", "defaults", "kwdefaults", "dict"):
+        setattr(copy, f"__{name}__", getattr(function, f"__{name}__"))
+    return copy
 
 
 def pack(value: object, what: str) -> bytes:

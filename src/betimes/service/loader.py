@@ -29,7 +29,7 @@ def load_app(target: str | None, db: str | None) -> App:
     for task in app.tasks.values():
         try:
             _ = task.arguments
-        except (NameError, TypeError) as error:
+        except TypeError as error:
             raise StartError(f"cannot read the annotations of task {task.name}: {error}") from None
     if db is not None and app.client.store.address != db:
         if app.client.store.has_connected:
