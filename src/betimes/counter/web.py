@@ -9,6 +9,7 @@ from betimes.counter import agents
 from betimes.counter.collector import Collector
 from betimes.counter.engine import Engine
 from betimes.counter.pages import Pages
+from betimes.web.uploads import STALLED, Uploads
 
 # One transparent pixel.
 GIF = bytes.fromhex(
@@ -36,7 +37,10 @@ class Web:
     ) -> None:
         agents.parser()
         self._collector = Collector(engine, trusted, mmdb)
-        self._pages = Pages(engine, self._collector.proxies, token).application()
+        self._pages = Uploads(
+            Pages(engine, self._collector.proxies, token).application(),
+            PlainTextResponse(STALLED, 408, {"connection": "close"}),
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["path"] != "/hit.gif" or scope["method"] not in ("GET", "HEAD"):

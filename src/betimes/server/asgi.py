@@ -24,6 +24,7 @@ from betimes.server.routes import job_routes
 from betimes.server.ui import Dashboard
 from betimes.server.watch import watch_routes
 from betimes.store.receipts import UNDER_WAY
+from betimes.web.uploads import STALLED, Uploads
 
 log = logging.getLogger("betimes")
 
@@ -39,6 +40,8 @@ class Server:
         self._acceptor = Acceptor(app.client, intake)
         censuses = {name: Census(store, period) for name, period in PERIODS.items()}
         self._dashboard = Dashboard(app, token, censuses).application()
+        stalled = problem(Refusal(408, "timeout", STALLED, connection="close"))
+        self._uploads = Uploads(self._answer, stalled)
         self._routes = [
             *control_routes(app),
             *job_routes(app),
@@ -46,8 +49,10 @@ class Server:
         ]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # Only a POST's body is ever read.
+        answer = self._uploads if scope["method"] == "POST" else self._answer
         try:
-            await self._answer(scope, receive, send)
+            await answer(scope, receive, send)
         except (BetimesError, Refusal) as error:
             await problem(error)(scope, receive, send)
         except ClientDisconnect:
