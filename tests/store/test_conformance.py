@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from betimes import InvalidJob, KeyHeld, TooLate, WrongState
+from betimes import App, InvalidJob, KeyHeld, TooLate, WrongState
 from betimes.clock import DAY, HOUR, SECOND
 from betimes.store import Filter, Named, Once, Outcome, controls
 from betimes.store.changes import change, change_once, update_setting
@@ -326,6 +326,14 @@ def test_settings_are_shared_and_updated_atomically(store, connect):
     def bump(_):
         return update_setting(connect(), "n", lambda old: str(int(old or 0) + 1))
 
+    before = store.settings()
     with ThreadPoolExecutor(4) as pool:
         assert sorted(map(int, pool.map(bump, range(12)))) == list(range(1, 13))
-    assert connect().settings() == {"store_id": store.settings()["store_id"], "n": "12"}
+    assert connect().settings() == before | {"n": "12"}
+
+
+def test_making_a_store_is_logged_with_its_place_and_opening_one_is_not(db, caplog):
+    for _ in range(2):
+        (app := App(db)).jobs.count()
+        app.close()
+    assert caplog.messages == [f"created new tables for Betimes in {app.client.store.location}"]

@@ -293,10 +293,47 @@ def test_a_worker_that_is_never_woken_still_runs_its_jobs(app, work, monkeypatch
         assert time.monotonic() - began < 2
 
 
-def test_a_worker_that_keeps_up_leaves_only_a_short_log_to_checkpoint(tmp_path):
+def test_a_worker_that_keeps_up_leaves_only_a_short_log_to_checkpoint(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 51, 3))
     app = App(tmp_path / "a.db")
     noop = app.task(name="noop")(lambda: None)
     app.enqueue_many(noop.using(delay=n).prepare() for n in range(500))
     with testing.clock(app) as clock:
         clock.advance(500)
     assert (tmp_path / "a.db-wal").stat().st_size < 1_100 * 4_096
+
+
+FORKS = """
+import os, sys, threading, betimes
+from betimes.store.sqlite import slots
+slots.FORK_WAIT_SECONDS = float(sys.argv[1])
+app, is_forking = betimes.App("a.db"), threading.Event()
+noop = app.task(name="noop")(lambda: None)
+os.register_at_fork(before=is_forking.set)
+
+def fork():
+    if (child := os.fork()) == 0:
+        try:
+            print(noop.enqueue().id, flush=True)
+        except betimes.StoreError as error:
+            print("refused" if "forked" in str(error) else error, flush=True)
+        os._exit(0)
+    os.waitpid(child, 0)
+
+outside = threading.Thread(target=fork)
+with app.transaction():
+    outside.start()
+    is_forking.wait()
+    fork() if sys.argv[2] == "forks too" else outside.join()
+outside.join()
+print(noop.enqueue().id)
+"""
+
+
+@pytest.mark.parametrize(
+    ("wait", "transaction", "said"),
+    [(60, "forks too", ["refused", "1", "2"]), (0.1, "waits for the fork", ["refused", "1"])],
+)
+def test_a_fork_beside_a_transaction_never_deadlocks(tmp_path, wait, transaction, said):
+    command = [sys.executable, "-c", FORKS, str(wait), transaction]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True, timeout=30).split() == said

@@ -3,6 +3,7 @@
 Nodes of the release before go on running while a cluster is upgraded, so a migration only adds.
 """
 
+import logging
 import time
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from betimes.errors import StoreError
 from betimes.store.postgres import locks
 from betimes.store.postgres.connection import Connection
 from betimes.store.postgres.sql import Sql
+
+log = logging.getLogger("betimes")
 
 MIGRATIONS = sorted((Path(__file__).parent / "migrations").glob("[0-9]*.sql"))
 OLDEST_SERVER = 13
@@ -36,7 +39,7 @@ CREATE TABLE IF NOT EXISTS betimes.migrations (version integer PRIMARY KEY);
 
 def prepare(connection: Connection, where: str, deadline: float) -> bool:
     """Make or migrate the store, and return whether there was a need."""
-    if version(connection, where, deadline) == len(MIGRATIONS):
+    if (before := version(connection, where, deadline)) == len(MIGRATIONS):
         return False
     steps = [
         f"""
@@ -57,6 +60,9 @@ def prepare(connection: Connection, where: str, deadline: float) -> bool:
         Sql("COMMIT")(),
     ]
     connection.exchange(calls, time.monotonic() + LONGEST_MIGRATION)
+    if not before:
+        # A warning, which shows with no logging set up: the URL may be a mistake.
+        log.warning("created new tables for Betimes in %s", where)
     return True
 
 

@@ -37,6 +37,7 @@ def read(database: Database, link: Link) -> Iterator[Link]:
 def write(database: Database, link: Link) -> Iterator[Link]:
     """All of the block or none of it. On a connection that is in no transaction, it commits."""
     with read(database, link):
+        database.guard_log()
         link.execute(_LOCK)
         with _savepoint(link):
             link.execute(_LOCK)

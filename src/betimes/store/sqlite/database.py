@@ -12,8 +12,9 @@ from pathlib import Path
 from betimes.errors import StoreBusy, StoreError
 from betimes.store.sqlite import schema
 from betimes.store.sqlite.guest import GuestConnection
-from betimes.store.sqlite.lock import WriteLock
+from betimes.store.sqlite.lock import FileLock
 from betimes.store.sqlite.slots import Slot, Slots
+from betimes.store.sqlite.wal_guard import WalGuard
 
 BUSY_TIMEOUT = 5.0
 GLANCE = 0.02
@@ -42,8 +43,10 @@ class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._name = os.fsencode(path)
-        self._lock = WriteLock(path)
-        self._slots = Slots(self._lock, GuestConnection)
+        self._lock = FileLock(path, "lock")
+        """The engine's writers take this before SQLite's own lock, which is slower to wait for."""
+        self._guard = WalGuard(path)
+        self._slots = Slots(self._lock, self._guard, GuestConnection)
         self._next_turn = 0.0
         self.is_ready = False
 
@@ -52,6 +55,8 @@ class Database:
         self, *, synced: bool, meanwhile: Meanwhile = None, slot: Slot | None = None
     ) -> Iterator[sqlite3.Connection]:
         """A write transaction. With `synced`, it is on disk when the block ends."""
+        if self._slots.is_disowned:
+            self._check_process()
         mutex, slot = self._slots.writer.mutex, slot or self._slots.writer
         deadline = time.monotonic() + BUSY_TIMEOUT
         if not _wait(lambda by: mutex.acquire(timeout=_until(by)), deadline, meanwhile):
@@ -66,6 +71,7 @@ class Database:
                     self._prepare(db, deadline)
                 if synced:
                     self._check_file(slot)
+                self._guard.ensure()
                 if slot.synced is not synced:
                     db.execute(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
                     slot.synced = synced
@@ -74,7 +80,8 @@ class Database:
                 changes = db.total_changes
                 yield db
                 is_own_error = True
-                _set_log(slot, db, is_long=not synced and db.total_changes - changes >= LARGE_BATCH)
+                is_large = not synced and db.total_changes - changes >= LARGE_BATCH
+                self._set_checkpoints(slot, db, is_large=is_large)
                 db.commit()
             except BaseException:
                 if slot is self._slots.guest:
@@ -148,6 +155,13 @@ class Database:
                     self.is_ready = True
         return self.is_ready
 
+    def guard_log(self) -> None:
+        """Call before a write on a connection that is not the engine's."""
+        if self.is_ready and self._guard.is_needed:
+            # With a slot, so that a fork cannot come in the middle.
+            with self._reader():
+                self._guard.ensure()
+
     def version(self) -> int:
         """The schema's version, or 0 if there is none. Unlike `read`, this never migrates."""
         if not self._has_file():
@@ -201,12 +215,24 @@ class Database:
             if not _is_wal(db):
                 raise StoreError(f"{self.path} cannot use WAL; put the store on a local disk")
         if not is_current:
+            self._guard.ensure()
             _when_free(db, "BEGIN IMMEDIATE", deadline)
             schema.migrate(db, self.path)
             db.commit()
         for setting in ("cache_size = -16000", "temp_store = MEMORY"):
             db.execute(f"PRAGMA {setting}")
         self.is_ready = True
+
+    def _set_checkpoints(self, slot: Slot, db: sqlite3.Connection, *, is_large: bool) -> None:
+        """A short log's checkpoint ends before the timers that were claimed ahead have run out.
+
+        It is also soon reused, which halves the cost of a sync. But a large batch may fill it
+        alone. Where the guard is needed, it does the checkpoints.
+        """
+        pages = 0 if self._guard.is_needed else 4_000 if is_large else 1_000
+        if slot.checkpoint_pages != pages:
+            db.execute(f"PRAGMA wal_autocheckpoint = {pages}")
+            slot.checkpoint_pages = pages
 
     def _connection(self, slot: Slot) -> sqlite3.Connection:
         if slot.db is None:
@@ -235,8 +261,9 @@ class Database:
     def _check_process(self) -> None:
         if any(slot.db is not None and slot.pid != os.getpid() for slot in self._slots.all):
             raise StoreError(
-                f"{self.path} was open when this process was forked without Python's fork hooks; "
-                "call app.close() before the fork, or load the app after it"
+                f"{self.path} was open when this process was forked, during a transaction or "
+                "without Python's fork hooks; call app.close() before the fork, or load the app "
+                "after it"
             )
 
     def _locked(self) -> StoreBusy:
@@ -255,16 +282,6 @@ class Database:
         if isinstance(error, FileNotFoundError):
             return StoreError(f"cannot open the store {self.path}: its folder does not exist")
         return StoreError(f"cannot use the store {self.path}: {error}")
-
-
-def _set_log(slot: Slot, db: sqlite3.Connection, *, is_long: bool) -> None:
-    """A short log's checkpoint ends before the timers that were claimed ahead have run out.
-
-    It is also soon reused, which halves the cost of a sync. But a large batch may fill it alone.
-    """
-    if slot.has_long_log is not is_long:
-        db.execute(f"PRAGMA wal_autocheckpoint = {4_000 if is_long else 1_000}")
-        slot.has_long_log = is_long
 
 
 def _is_wal(db: sqlite3.Connection) -> bool:

@@ -1,8 +1,4 @@
-"""The lock that the engine's writers take before SQLite's own.
-
-Most systems' SQLite can lose a commit that races another connection's checkpoint (the WAL-reset
-bug, fixed in 3.51.3). Checkpoints run inside commits, so one writer at a time rules that out.
-"""
+"""Locks among the engine's processes, on files beside the database."""
 
 import fcntl
 import os
@@ -12,11 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 
 
-class WriteLock:
+class FileLock:
     """An `flock` beside the database, for one thread at a time. Its file is never removed."""
 
-    def __init__(self, database: Path) -> None:
+    def __init__(self, database: Path, suffix: str) -> None:
         self._database = database
+        self._suffix = suffix
         self._fd: int | None = None
 
     def acquire(self, deadline: float) -> bool:
@@ -45,7 +42,7 @@ class WriteLock:
             self._fd = None
 
     def _open(self) -> int:
-        path = Path(f"{self._database}-lock")
+        path = Path(f"{self._database}-{self._suffix}")
         fd = os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)
         share_like(self._database, path)
         return fd

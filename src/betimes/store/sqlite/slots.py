@@ -1,14 +1,18 @@
 """One process's connections to a file: who is using each, and closing them safely."""
 
+import concurrent.futures.thread  # noqa: F401 (for the order of fork hooks; see the end)
 import os
 import sqlite3
 import threading
+import time
 import weakref
 from contextlib import suppress
 
-from betimes.store.sqlite.lock import WriteLock
+from betimes.store.sqlite.lock import FileLock
+from betimes.store.sqlite.wal_guard import WalGuard
 
 READERS = 4
+FORK_WAIT_SECONDS = 5.0
 
 
 class Slot:
@@ -21,39 +25,64 @@ class Slot:
         self.pid = self.inode = 0
         self.synced: bool | None = None
         """How a writer's commits are set to end; None until it is prepared."""
-        self.has_long_log: bool | None = None
+        self.checkpoint_pages: int | None = None
 
     def close(self) -> None:
         if self.db is not None and self.pid == os.getpid():
             self.db.close()
-            self.db = self.synced = self.has_long_log = None
+            self.db = self.synced = self.checkpoint_pages = None
 
 
 class Slots:
-    def __init__(self, lock: WriteLock, guest: type[sqlite3.Connection]) -> None:
+    def __init__(self, lock: FileLock, guard: WalGuard, guest: type[sqlite3.Connection]) -> None:
         self.writer = Slot()
         self.guest = Slot(guest)
         """For transactional handlers. They take its mutex, and then the writer's."""
         self.guest_thread: int | None = None
         self.readers = [Slot() for _ in range(READERS)]
         self.all = [self.guest, self.writer, *self.readers]
+        self.is_disowned = False
         self._lock = lock
-        weakref.finalize(self, _close_idle, self.all, lock)
-        with _forking:
-            _living.add(self)
+        self._guard = guard
+        weakref.finalize(self, _close_idle, self.all, lock, guard)
+        _living.add(weakref.ref(self, _living.discard))
 
-    def shut(self) -> None:
-        """Wait for this process's transactions, close everything, and keep it closed."""
-        for slot in self.all:
-            slot.mutex.acquire()
-        _close(self.all, self._lock)
+    def shut(self, timeout: float | None = None) -> bool:
+        """Wait for this process's transactions, close everything, and keep it so until `allow`.
+
+        Returns False, having done nothing, if they take longer than `timeout`.
+        """
+        if not _acquire_all(self.all, timeout):
+            return False
+        _close(self.all, self._lock, self._guard)
+        return True
 
     def allow(self) -> None:
         for slot in self.all:
             slot.mutex.release()
 
+    def disown(self) -> None:
+        """In a child that was forked while this was open. Using it then raises, and never waits."""
+        self.is_disowned = True
+        self._lock.close()
+        self._guard.disown()
+        for slot in self.all:
+            slot.mutex = threading.Lock()
 
-def _close(slots: list[Slot], lock: WriteLock) -> None:
+
+def _acquire_all(slots: list[Slot], timeout: float | None) -> bool:
+    began = time.monotonic()
+    for position, slot in enumerate(slots):
+        left = -1 if timeout is None else max(began + timeout - time.monotonic(), 0)
+        if not slot.mutex.acquire(timeout=left):
+            for held in slots[:position]:
+                held.mutex.release()
+            return False
+    return True
+
+
+def _close(slots: list[Slot], lock: FileLock, guard: WalGuard) -> None:
+    guard.stop()
     # Closing checkpoints only on the file's last connection. If the lock is taken this is not the
     # last, so there is no need to wait for it.
     if any(slot.db is not None and slot.pid == os.getpid() for slot in slots):
@@ -64,37 +93,50 @@ def _close(slots: list[Slot], lock: WriteLock) -> None:
     lock.close()
 
 
-def _close_idle(slots: list[Slot], lock: WriteLock) -> None:
+def _close_idle(slots: list[Slot], lock: FileLock, guard: WalGuard) -> None:
     # At exit a daemon thread may still be inside a transaction; SQLite recovers from that.
-    idle = [slot for slot in slots if slot.mutex.acquire(blocking=False)]
-    if len(idle) == len(slots):
-        _close(slots, lock)
-    for slot in idle:
-        slot.mutex.release()
+    if _acquire_all(slots, timeout=0):
+        _close(slots, lock, guard)
+        for slot in slots:
+            slot.mutex.release()
 
 
 # SQLite tracks its file locks per process, and a child inherits that record but not the locks.
 # Even a new connection in the child would trust it, and could lose commits. So connections close
 # before a fork, and each side opens its own afterwards.
-_living: weakref.WeakSet[Slots] = weakref.WeakSet()
-_forking = threading.Lock()
-_shut_for_fork: list[Slots] = []
+_living: set[weakref.ref[Slots]] = set()
+_forking = threading.local()
+
+
+def _stores() -> list[Slots]:
+    """In the same order for every thread, so that two forks do not wait for each other."""
+    return sorted(filter(None, [ref() for ref in _living.copy()]), key=id)
 
 
 def _before_fork() -> None:
-    _forking.acquire()
-    for slots in list(_living):
-        # A handler that forks inside its transaction would wait for itself. Its child cannot
-        # use the store.
-        if slots.guest_thread != threading.get_ident():
-            slots.shut()
-            _shut_for_fork.append(slots)
+    # A transaction may be waiting for this very fork: it is this thread's own, or its handler has
+    # asked another thread to fork. That store stays open, and the child cannot use it.
+    _forking.shut = [
+        slots
+        for slots in _stores()
+        if slots.guest_thread != threading.get_ident() and slots.shut(FORK_WAIT_SECONDS)
+    ]
 
 
 def _after_fork() -> None:
-    while _shut_for_fork:
-        _shut_for_fork.pop().allow()
-    _forking.release()
+    while _forking.shut:
+        _forking.shut.pop().allow()
 
 
-os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)
+def _after_fork_in_child() -> None:
+    for slots in _stores():
+        if slots not in _forking.shut:
+            slots.disown()
+    _after_fork()
+
+
+# Hooks that were registered earlier run later. Those of `logging` and `concurrent.futures.thread`
+# take locks, which must not be held while this one waits for a handler.
+os.register_at_fork(
+    before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child
+)
