@@ -1,81 +1,20 @@
-"""A real project. DJANGO_PYTHON names an interpreter with another Django than this one's."""
-
 import json
-import os
 import re
-import shutil
-import subprocess
-import sys
-from functools import partial
-from pathlib import Path
-from textwrap import dedent
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
+import psycopg
 import pytest
 
-from tests.support import databases
+from betimes import App
+from tests.contrib.support import python
+from tests.support import databases, proxies
 from tests.support.site import ROOT, on_both_stores
 
 pytestmark = pytest.mark.interop
 
-PYTHON = os.environ.get("DJANGO_PYTHON", sys.executable)
-PRELUDE = """
-import asyncio, datetime, time, django
-django.setup()
-from django.db import transaction
-from django.utils import timezone
-from shop import letters, tasks
-from shop.models import Note
-
-def finished(result):
-    for _ in range(3000):
-        result.refresh()
-        if result.is_finished:
-            return result
-        time.sleep(0.01)
-    raise AssertionError(result)
-
-def notes():
-    return list(Note.objects.order_by("id").values_list("text", flat=True))
-"""
-
-
-def python(site, *arguments, status=0):
-    done = subprocess.run(
-        [PYTHON, *arguments], cwd=site.folder, env=site.env, capture_output=True, text=True
-    )
-    assert done.returncode == status, done.stderr
-    return done.stderr if status else done.stdout
-
-
-class Project:
-    def __init__(self, site):
-        self._site = site
-        self.python = partial(python, site)
-        shutil.copytree(Path(__file__).parent / "project", site.folder, dirs_exist_ok=True)
-        database = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(site.db)}
-        if site.url:
-            url = urlsplit(site.env.pop("BETIMES_DB"))
-            database = {"ENGINE": "django.db.backends.postgresql", "NAME": url.path[1:]}
-            database |= {"USER": url.username, "HOST": url.hostname, "PORT": url.port}
-            database["PASSWORD"] = unquote(url.password)
-        self.configure(database)
-        site.env["DJANGO_SETTINGS_MODULE"] = "settings"
-        self.python("manage.py", "migrate", "--run-syncdb")
-
-    def configure(self, database):
-        self.database, self._site.env["DATABASE"] = database, json.dumps(database)
-
-    def run(self, code):
-        return self.python("-c", PRELUDE + dedent(code))
-
-    def start(self, *arguments):
-        return self._site.start(PYTHON, "manage.py", "betimes", *arguments).ready()
-
-
-@pytest.fixture
-def project(site):
-    return Project(site)
+on_postgresql = pytest.mark.parametrize(
+    "site", [pytest.param("postgresql", marks=pytest.mark.cluster)], indirect=True
+)
 
 
 @on_both_stores
@@ -151,19 +90,7 @@ def test_the_projects_own_tests_can_enqueue(site, project):
     assert "Found 2 test" in project.python("manage.py", "test", "--noinput")
 
 
-def test_a_worker_does_not_break_a_transaction_that_reads_before_it_writes(project):
-    project.start("worker")
-    project.run("""
-        with transaction.atomic():
-            notes()
-            time.sleep(1.2)  # longer than a heartbeat
-            result = tasks.note.enqueue("a")
-        assert finished(result).return_value == "a"
-    """)
-
-
-@pytest.mark.cluster
-@pytest.mark.parametrize("site", ["postgresql"], indirect=True)
+@on_postgresql
 def test_a_connection_that_died_between_jobs_fails_no_job(site, project):
     project.start("worker")
     session = "print(finished(tasks.session.enqueue()).return_value)"
@@ -172,9 +99,72 @@ def test_a_connection_that_died_between_jobs_fails_no_job(site, project):
     assert int(project.run(session)) != first
 
 
+@on_both_stores
+def test_a_rate_is_shared_by_a_tasks_queues(site, project):
+    project.add_settings('OPTIONS["TASKS"]["shop.tasks.note"] = {"rate": 0.001}')
+    project.run("""
+        tasks.note.enqueue("first")
+        tasks.note.using(queue_name="mail").enqueue("over the rate")
+    """)
+    project.start("worker", "--queue", "default")
+    site.jobs.wait(1, timeout=30)
+    project.start("worker", "--queue", "mail")
+    project.run("assert finished(letters.send.enqueue())")
+    assert site.jobs.get(2).state == "scheduled"
+
+
+@on_postgresql
+def test_the_last_connection_of_a_pool_is_enough_for_a_transactional_task(site, project):
+    project.add_settings('OPTIONS["TASKS"]["shop.tasks.relay"] = {"transactional": True}')
+    with proxies.pgbouncer(site.url) as pooled:
+        project.configure(project.database | {"PORT": urlsplit(pooled).port})
+        project.start("worker")
+        with psycopg.connect(pooled) as other:
+            other.execute("SELECT 'holds one of the two connections'")
+            project.run("""
+                with transaction.atomic():
+                    result = tasks.relay.enqueue("a")
+                    result.refresh()
+                assert finished(result).status == "SUCCESSFUL", result.errors
+                assert finished(tasks.note.get_result(result.return_value)).return_value == "a"
+            """)
+
+
+@on_postgresql
+def test_the_store_takes_djangos_role_and_only_the_options_that_libpq_knows(site, project):
+    role = f"{project.database['NAME']}'s Own\\ -c x=%41&"
+    databases.query(site.url, f'CREATE ROLE "{role}" SUPERUSER')
+    project.database["OPTIONS"] = {"assume_role": role, "options": "-c work_mem=5MB"}
+    project.configure(project.database)
+    project.add_settings("""
+        from psycopg.rows import tuple_row
+        DATABASES["default"]["OPTIONS"] |= {
+            "row_factory": tuple_row, "autocommit": True, "prepare_threshold": 5, "sslmode": None
+        }
+    """)
+    project.start("worker")
+    project.run("assert finished(tasks.note.enqueue('a')).return_value == 'a'")
+    owner = "SELECT pg_get_userbyid(nspowner) FROM pg_namespace WHERE nspname = 'betimes'"
+    assert databases.query(site.url, owner) == [(role,)]
+
+
+def test_a_sqlite_database_may_be_named_by_a_uri(site, project):
+    project.configure(project.database | {"NAME": f"file:{site.db.name}?mode=rw"})
+    project.run("tasks.note.enqueue('a')")
+    assert site.jobs.count() == 1
+
+
+@on_both_stores
+def test_commands_that_only_read_create_no_store(site, project):
+    assert "no issues" in project.python("manage.py", "check")
+    for command in (["jobs", "list"], ["check"], ["secret"]):
+        assert "there is no store" in project.python("manage.py", "betimes", *command, status=1)
+    assert site.app.client.store.version() == 0
+
+
 def test_the_docs_turn_a_new_project_into_one_with_tasks(site):
     page = (ROOT / "docs/django.md").read_text()
-    settings, tasks, calls, options = re.findall(r"^```py\n(.*?)^```", page, re.S | re.M)
+    settings, tasks, calls, options, own_file = re.findall(r"^```py\n(.*?)^```", page, re.S | re.M)
     if python(site, "-m", "django", "--version") < "6":
         tasks = tasks.replace("django.tasks", "django_tasks")
     python(site, "-m", "django", "startproject", "mysite", ".")
@@ -186,3 +176,9 @@ def test_the_docs_turn_a_new_project_into_one_with_tasks(site):
     python(site, "manage.py", "betimes", "worker", "--drain")
     jobs = json.loads(python(site, "manage.py", "betimes", "jobs", "list", "--json"))
     assert [(job["result"], job["attempts"]) for job in jobs] == [(None, 5), ("sent 81", 5)]
+
+    with (site.folder / "mysite/settings.py").open("a") as file:
+        file.write(f'DATABASES["default"]["ATOMIC_REQUESTS"] = True\n{own_file}')
+    python(site, "manage.py", "shell", "-c", calls)
+    python(site, "manage.py", "betimes", "worker", "--drain")
+    assert App(site.folder / "jobs.sqlite3").jobs.get(1).result == "sent 81"

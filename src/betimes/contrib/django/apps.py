@@ -3,6 +3,7 @@
 from typing import Any
 
 from django.apps import AppConfig
+from django.core import checks
 from django.db.backends.signals import connection_created
 
 
@@ -11,13 +12,16 @@ class BetimesConfig(AppConfig):
     label = "betimes"
 
     def ready(self) -> None:
-        connection_created.connect(_write_first)
+        from betimes.contrib.django.checks import check_backends
+
+        # Not in the backend's `check`, which the backport calls only if it is in INSTALLED_APPS.
+        checks.register(check_backends)
+        connection_created.connect(_adapt)
 
 
-def _write_first(connection: Any, **_: object) -> None:
-    """On SQLite, a transaction that reads and then writes fails if a worker wrote in between."""
+def _adapt(connection: Any, **_: object) -> None:
+    from betimes.contrib.django import sharing
     from betimes.contrib.django.backend import backends
 
-    is_unset = connection.vendor == "sqlite" and connection.transaction_mode is None
-    if is_unset and any(backend.database == connection.alias for backend in backends()):
-        connection.transaction_mode = "IMMEDIATE"
+    if any(sharing.is_shared(connection, backend.database) for backend in backends()):
+        sharing.adapt(connection)

@@ -17,8 +17,9 @@ from django.utils.module_loading import import_string
 
 from betimes.app import App
 from betimes.connections import link_to
-from betimes.contrib.django import databases, framework, runner
+from betimes.contrib.django import databases, framework, runner, sharing
 from betimes.contrib.django.results import Call, result_of
+from betimes.store import Link
 
 # The least of Django's priorities for each of the levels 1 to 9. Its default, 0, is level 5.
 PRIORITIES = (-99, -49, -19, -9, 0, 1, 10, 50, 100)
@@ -51,13 +52,13 @@ class BetimesBackend(framework.BaseTaskBackend):
             at = timezone.make_aware(at)
         values = framework.normalize_json([args, kwargs])
         call = Call(values[0], values[1], task.priority, task.queue_name, at is not None)
-        level, connection = bisect_right(PRIORITIES, task.priority), connections[self.database]
+        level = bisect_right(PRIORITIES, task.priority)
         with self._app() as app, transaction.atomic(self.database):
             with _registering:
                 name = self.add_to(app, task, task.queue_name)
             enqueuer = app.tasks[name].using(at=at, priority=level)
             new = enqueuer.prepare(**msgspec.structs.asdict(call)).new_job()
-            [accepted] = app.client.commits.add_alone([new], link_to(connection))
+            [accepted] = app.client.commits.add_alone([new], self._link())
         result = result_of(task, accepted.record)
         framework.signals.task_enqueued.send(type(self), task_result=result)
         return result
@@ -66,7 +67,7 @@ class BetimesBackend(framework.BaseTaskBackend):
         record = None
         if re.fullmatch(r"\d{1,18}", str(result_id), re.ASCII):
             with self._app() as app:
-                record = app.client.store.get(int(result_id), link_to(connections[self.database]))
+                record = app.client.store.get(int(result_id), self._link())
         if record is None or (task := _declared(record.task.partition("@")[0])) is None:
             raise framework.exceptions.TaskResultDoesNotExist(result_id)
         return result_of(task.using(backend=self.alias), record)
@@ -87,9 +88,15 @@ class BetimesBackend(framework.BaseTaskBackend):
                 # Or it would tick once for each queue.
                 options = {n: value for n, value in options.items() if n not in _OF_SCHEDULE}
             suffix = name.removeprefix(task.module_path)
-            options["aliases"] = [alias + suffix for alias in options.get("aliases", ())]
+            # A bare string is left for the task's own check to refuse.
+            if not isinstance(aliases := options.get("aliases", ()), str):
+                options["aliases"] = [alias + suffix for alias in aliases]
             runner.register(app, name, task, self.database, options)
         return name
+
+    def _link(self) -> Link:
+        sharing.before_direct_use(connection := connections[self.database])
+        return link_to(connection)
 
     @contextmanager
     def _app(self) -> Iterator[App]:

@@ -1,43 +1,64 @@
 """One of Django's databases as a store."""
 
 import os
-from urllib.parse import quote, urlencode
+import re
+from typing import Any
+from urllib.parse import quote, unquote, urlencode, urlsplit
 
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connections, reset_queries
 
 _PARTS = {"USER": "user", "PASSWORD": "password", "HOST": "host", "PORT": "port"}
-_NOT_LIBPQ = {
-    "assume_role",
-    "cursor_factory",
-    "isolation_level",
-    "pool",
-    "prepare_threshold",
-    "server_side_binding",
-}
 
 
 def address(alias: str) -> str:
     """Ask each time, because a test run changes the database's name."""
     connection = connections[alias]
-    given = connection.settings_dict
     if connection.vendor == "sqlite":
-        if connection.is_in_memory_db():
+        if (file := sqlite_file(alias)) is None:
             raise ImproperlyConfigured(
                 f"the database {alias!r} is in memory, where no worker can share it; in tests, "
                 "use the immediate or the dummy backend, or give the database a TEST NAME"
             )
-        return os.path.abspath(str(given["NAME"]))
+        return file
     if connection.vendor != "postgresql":
         raise ImproperlyConfigured(
             f"Betimes keeps jobs in SQLite or PostgreSQL, and the database {alias!r} is "
             f"{connection.vendor}; name another as DATABASE in the backend's OPTIONS"
         )
-    options = {name: value for name, value in given["OPTIONS"].items() if name not in _NOT_LIBPQ}
+    return _url(connection.settings_dict)
+
+
+def sqlite_file(alias: str) -> str | None:
+    """None for any other kind of database, one in memory, or an alias that does not exist."""
+    if alias not in connections or (connection := connections[alias]).vendor != "sqlite":
+        return None
+    if connection.is_in_memory_db():
+        return None
+    name = str(connection.settings_dict["NAME"])
+    return os.path.abspath(unquote(urlsplit(name).path) if name.startswith("file:") else name)
+
+
+def _url(given: dict[str, Any]) -> str:
+    try:
+        from psycopg.pq import Conninfo
+    except ImportError as error:
+        raise ImproperlyConfigured(
+            f"Betimes needs psycopg 3 for PostgreSQL ({error}); "
+            "run: pip install 'betimes[postgres]'"
+        ) from None
+    # The other OPTIONS are Django's or the driver's, and libpq would refuse them.
+    known = {option.keyword.decode() for option in Conninfo.parse(b"")}
+    options = {
+        n: value for n, value in given["OPTIONS"].items() if n in known and value is not None
+    }
     options |= {name: given[part] for part, name in _PARTS.items() if given[part]}
     if role := given["OPTIONS"].get("assume_role"):
-        options["options"] = f"{options.get('options', '')} -c role={role}"
-    return f"postgresql:///{quote(given['NAME'], safe='')}?{urlencode(options, quote_via=quote)}"
+        # The server splits this setting at each space that has no backslash before it.
+        escaped = re.sub(r"[\s\\]", r"\\\g<0>", role, flags=re.ASCII)
+        options["options"] = f"{options.get('options', '')} -c role={escaped}"
+    name = quote(given["NAME"] or "", safe="")
+    return f"postgresql:///{name}?{urlencode(options, quote_via=quote)}"
 
 
 def drop_stale(*, checks: bool) -> None:

@@ -24,7 +24,10 @@ def app_for(backend: BetimesBackend, queues: Collection[str]) -> App:
     """The tasks of the given queues, or with none of them all."""
     autodiscover_modules("tasks")
     urls = getattr(settings, "ROOT_URLCONF", None)
-    for module in filter(None, (urls, *backend.options.get("IMPORTS", ()), *_own_modules())):
+    named = [path.rpartition(".")[0] for path in backend.options.get("TASKS", {})]
+    for module in filter(
+        None, (urls, *backend.options.get("IMPORTS", ()), *named, *_own_modules())
+    ):
         import_module(module)
     app = App(databases.address(backend.database))
     for task in _loaded():

@@ -2,6 +2,7 @@
 
 import traceback
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, cast
 
 from django.db import transaction
@@ -13,6 +14,7 @@ from betimes.contrib.django.framework import base, normalize_json, signals
 from betimes.contrib.django.results import amend, result_of, task_error
 from betimes.current import current_job
 from betimes.retries import Fail
+from betimes.store import Rate
 from betimes.task_options import TaskOptions
 
 
@@ -28,11 +30,15 @@ def register(app: App, name: str, declared: Any, database: str, given: Mapping[s
     options: dict[str, Any] = {"attempts": 1, "http": False, **given, "name": name}
     if options.get("transactional") is True:
         options["transactional"] = atomic
-    app.task(**cast(TaskOptions, options))(handler)
+    task = app.task(**cast(TaskOptions, options))(handler)
+    if rate := task.settings.rate:
+        # Each queue has a task of its own, named PATH@QUEUE, and they all draw on one rate.
+        task.settings = replace(task.settings, rate=Rate(name.partition("@")[0], rate.gap))
 
 
 def _run(app: App, declared: Any) -> object:
-    record = app.client.store.get(current_job().id)
+    # In a transactional task's own transaction: a full pool may have no second connection to give.
+    record = app.client.store.get(current_job().id, app.client.link(None, writes=False))
     assert record is not None
     result, sender = result_of(declared, record), type(declared.get_backend())
     context = [base.TaskContext(task_result=result)] if declared.takes_context else []

@@ -31,6 +31,11 @@ def charge(context):
 
 
 @task
+def relay(text):
+    return note.enqueue(text).id
+
+
+@task
 def session():
     with connection.cursor() as cursor:
         cursor.execute("SELECT pg_backend_pid()")
