@@ -37,7 +37,7 @@ class Api:
 
     It needs a `token`, by default `BETIMES_TOKEN`. In its place, `local_only` admits only programs
     on this machine, which is safe only with no proxy in front. `allow_hosts` are the private
-    addresses that webhooks may reach.
+    addresses that the webhooks accepted here may reach.
     """
 
     def __init__(
@@ -54,6 +54,8 @@ class Api:
                 "Api needs a token: pass token= or set BETIMES_TOKEN. With no proxy in front, "
                 "local_only=True admits this machine's programs instead"
             )
+        if isinstance(allow_hosts, str):
+            raise TypeError(f"allow_hosts takes a list, as in allow_hosts=[{allow_hosts!r}]")
         for host in allow_hosts:
             addresses.parse_rule(host)
         self._app = app
@@ -80,7 +82,6 @@ class Api:
     def _start(self) -> Server:
         """At the first request, when the app has all its tasks and its store may be opened."""
         app = self._app
-        addresses.publish_rules(app.client.store, self._allow_hosts)
         intake = http_intake(app, self._allow_hosts)
         return Server(app, intake, self._token, lambda: _pulses.get(app))
 

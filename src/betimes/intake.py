@@ -1,10 +1,11 @@
 """Jobs that arrive as text, over HTTP or from the command line: where each one goes."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
+from yarl import URL
 
 from betimes import offers, payloads
 from betimes.app import App
@@ -15,6 +16,7 @@ from betimes.options import DEFAULT_PRIORITY, Target, check_name, check_options
 from betimes.store import NewJob, queues
 from betimes.times import parse_duration, parse_instant
 from betimes.webhooks import addresses
+from betimes.webhooks.hosts import Policy, StoredPolicy
 
 TextPayload = Mapping[str, str | list[str]]
 
@@ -36,11 +38,13 @@ class JobRequest(msgspec.Struct, forbid_unknown_fields=True, gc=False):
 class Intake:
     tasks: Mapping[str, tuple[Target, Codec | None]]
     """The Python tasks on offer. Without its codec, a payload is checked only when it runs."""
-    rules: list[addresses.Rule]
+    rules: Sequence[addresses.Rule] = ()
+    """The private addresses that this server allows. Its jobs take these along."""
     forward: str | None = None
     withheld: frozenset[str] = field(default_factory=frozenset)
     elsewhere: Callable[[], Mapping[str, offers.Offer]] = dict
     """The tasks that workers serve, which may be on other nodes."""
+    policy: Policy | StoredPolicy = field(default_factory=Policy)
 
     def new_job(self, request: JobRequest, now: int, text: TextPayload | None = None) -> NewJob:
         """Check a request. `text` is a payload from a query string, in place of the request's."""
@@ -69,9 +73,10 @@ class Intake:
         if request.url is not None:
             name = "webhook" if request.task is None else check_name("task", request.task)
             url = addresses.parse_url("url", request.url)
-            if addresses.is_plainly_refused(self.rules, url):
-                raise InvalidJob(f"url: {addresses.refusal(url)}")
-            return Target(queues.URL + addresses.origin(url), name, request.url), None
+            rules = addresses.rules_for(self.rules, url)
+            self._check_reach("url", url, rules)
+            queue, allowed = queues.URL + addresses.origin(url), addresses.format_rules(rules)
+            return Target(queue, name, request.url, allowed_hosts=allowed or None), None
         if request.task is None:
             raise InvalidJob("a job needs a task or a url")
         if found := self.tasks.get(request.task):
@@ -88,8 +93,14 @@ class Intake:
         assert self.forward is not None
         if self.forward == "-":
             return Target(queues.PRINT, name), None
-        origin = addresses.origin(addresses.parse_url("--forward", self.forward))
-        return Target(queues.FORWARD + origin, name, self.forward), None
+        url = addresses.parse_url("--forward", self.forward)
+        self._check_reach("--forward", url, addresses.EVERYWHERE)
+        return Target(queues.FORWARD + addresses.origin(url), name, self.forward), None
+
+    def _check_reach(self, source: str, url: URL, rules: Sequence[addresses.Rule]) -> None:
+        """Refuse a webhook whose delivery is sure to be refused."""
+        if reason := self.policy.refusal(rules, url):
+            raise InvalidJob(f"{source}: {reason}")
 
 
 def http_intake(app: App, allowed: Iterable[str] = (), forward: str | None = None) -> Intake:
@@ -104,6 +115,7 @@ def http_intake(app: App, allowed: Iterable[str] = (), forward: str | None = Non
         forward,
         frozenset(n for task in app.tasks.values() for n in task.names if not task.settings.http),
         offers.Served(app.client.store),
+        StoredPolicy(app.client.store),
     )
 
 
@@ -113,7 +125,7 @@ def operator_intake(app: App) -> Intake:
     tasks: dict[str, tuple[Target, Any]] = {
         name: (task.target, task.arguments) for task in app.tasks.values() for name in task.names
     } or {name: (offer.target, None) for name, offer in offers.announced(settings).items()}
-    return Intake(tasks, addresses.published_rules(settings))
+    return Intake(tasks, policy=Policy.of(settings))
 
 
 def text_payload(pairs: Iterable[tuple[str, str]]) -> dict[str, str | list[str]]:

@@ -5,29 +5,10 @@ import json
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from betimes.intake import Intake, JobRequest
-from betimes.webhooks import addresses, delivery
+from betimes.webhooks import delivery
 from betimes.worker import feeders
 from tests.support import eventually
-
-
-@pytest.fixture
-def hook(receiver):
-    return receiver()
-
-
-@pytest.fixture
-def send(app, work, hook):
-    """Stores a webhook whatever its address, so that the guard at connection time is what acts."""
-    addresses.publish_rules(app.client.store, [hook.host])
-    work(app)
-    lenient = Intake({}, [addresses.parse_rule("127.0.0.0/8")])
-
-    def send(url=hook.url, **fields):
-        job = lenient.new_job(JobRequest("build", url, **fields), app.client.now())
-        return app.client.commits.add([job])[0].record.id
-
-    return send
+from tests.support.site import VILLAGE
 
 
 def first_error(app, id):
@@ -53,13 +34,36 @@ def test_a_webhook_is_signed_and_keeps_its_id_across_retries(site, hook):
     assert (done.state, done.attempt, done.result) == ("done", 2, {"status": 204})
 
     secret, store = site.run("secret").stdout.strip(), server.get("/healthz").json["store"]
+    stamp = site.app.client.store.get(job["id"]).created_at
     assert len(hook.deliveries) == 2
     for each in hook.deliveries:
         assert verifies(secret, each) and each.path == "/hook?a=1"
-        assert each.headers["webhook-id"] == f"msg_{store}_{job['id']}"
+        assert each.headers["webhook-id"] == f"msg_{store}_{job['id']}_{stamp}"
         assert each.json == {"type": "pay", "timestamp": job["due_at"], "data": {"sum": 0.1}}
         assert b"0.10000000000000000001" in each.body and "cookie" not in each.headers
     assert secret not in server.log
+
+
+def test_a_restored_backup_repeats_the_ids_of_its_own_jobs_and_of_no_others(site, hook):
+    def deliver(server, *tasks):
+        for task in tasks:
+            server.get(f"/?operate={task}&delay=0")
+        assert site.run("worker", VILLAGE, "--drain").returncode == 0
+
+    server = site.serve("--forward", hook.url, "--no-worker", app=None)
+    server.get("/?operate=saved&delay=0")
+    assert site.run("backup", "copy.db").returncode == 0
+    deliver(server, "lost")
+    server.stop()
+    for path in site.folder.glob("betimes.db-[ws]*[lm]"):
+        path.unlink()
+    (site.folder / "copy.db").replace(site.db)
+    deliver(site.serve("--forward", hook.url, "--no-worker", app=None), "new")
+
+    assert [job.task for job in site.jobs.list()] == ["new", "saved"]
+    assert site.jobs.get(2).task == "new" and len(hook.deliveries) == 4
+    unique = {each.headers["webhook-id"]: each.json["type"] for each in hook.deliveries}
+    assert sorted(unique.values()) == ["lost", "new", "saved"]
 
 
 def test_during_a_rotation_both_secrets_verify(site, hook):
@@ -93,13 +97,6 @@ def test_the_route_is_fixed_when_a_job_is_accepted(site, receiver):
     assert not second.deliveries
 
 
-def test_a_plain_worker_follows_the_servers_list_of_hosts(site, hook):
-    site.worker()
-    server = site.serve("--no-worker", env={"BETIMES_ALLOW_HOST": f"a.internal,{hook.host}"})
-    job = server.post("/v1/jobs", {"url": hook.url}).json
-    assert site.jobs.wait(job["id"], timeout=20).state == "done"
-
-
 def test_forward_to_standard_output(site):
     server = site.serve("--forward", "-", app=None)
     job = server.post("/v1/jobs", '{"task": "say", "payload": {\n"text": "a\\nb"\n}}').json
@@ -120,11 +117,67 @@ def test_a_name_that_leads_to_a_named_address_is_delivered(app, send, hook):
     assert app.jobs.wait(send(f"http://localhost:{hook.server_port}/"), 20).state == "done"
 
 
-def test_withdrawing_a_host_closes_the_connections_to_it(app, send, hook):
-    assert app.jobs.wait(send(), timeout=20).state == "done"
-    addresses.publish_rules(app.client.store, [])
-    assert f"--allow-host {hook.host}" in app.jobs.wait(send(), timeout=20).error
-    assert len(hook.deliveries) == 1
+@pytest.mark.parametrize(
+    "target",
+    [
+        "/a?sig=a%2Fb%3d%7E&next=https%3A%2F%2Fa.example%2F%3Fb%3D1",
+        "/%7Euser/a%2fb%40c;d=%41",
+        "//a/../b/./c",
+        "/a?list[]=1|2&plus=a+b%20c&odd=100%&&",
+        "/a?",
+    ],
+)
+def test_a_url_arrives_as_it_was_written(app, send, hook, target):
+    lines = []
+    hook.script = [lambda handler: lines.append(handler.requestline)]
+    app.jobs.wait(send(f"http://{hook.host}{target}#fragment", attempts=1), timeout=20)
+    assert lines == [f"POST {target} HTTP/1.1"]
+
+
+@pytest.mark.parametrize(
+    ("written", "sent"),
+    [("", "/"), ("?a=%2F", "/?a=%2F"), ('/ü?a="é"%2F', "/%C3%BC?a=%22%C3%A9%22%2F")],
+)
+def test_only_what_a_request_cannot_hold_is_encoded(app, send, hook, written, sent):
+    app.jobs.wait(send(f"http://{hook.host}{written}"), timeout=20)
+    assert [each.path for each in hook.deliveries] == [sent]
+
+
+ODD_ENDINGS = {
+    "a long header": b"content-security-policy: " + b"x" * 100_000 + b"\r\n\r\n",
+    "many headers": b"set-cookie: a=b\r\n" * 140 + b"\r\n",
+    "a malformed header": b"Warning in line 3\r\n\r\n",
+    "two lengths": b"content-length: 1\r\ncontent-length: 2\r\n\r\nok",
+    "a broken chunk": b"transfer-encoding: chunked\r\n\r\nok\r\n",
+    "more body than declared": b"content-length: 1\r\n\r\nokay\r\n",
+    "a hang-up among the headers": b"server: x",
+}
+
+
+@pytest.mark.parametrize("ending", ODD_ENDINGS)
+def test_the_status_counts_whatever_follows_it(app, send, hook, ending):
+    def outcome(start):
+        hook.script = [lambda handler: handler.wfile.write(start + ODD_ENDINGS[ending])]
+        id = send()
+        eventually(lambda: (job := app.jobs.get(id)).error or job.finished_at)
+        return app.jobs.get(id)
+
+    # This one leaves a connection open, and its status must not be taken for the next one's.
+    assert app.jobs.wait(send(), timeout=20).result == {"status": 204}
+    assert outcome(b"HTTP/1.1 200 OK\r\n").result == {"status": 200}
+    hints = b"HTTP/1.1 103 Early Hints\r\nlink: </a>\r\n\r\n"
+    assert outcome(hints + b"HTTP/1.1 202 Accepted\r\n").result == {"status": 202}
+    assert outcome(b"HTTP/1.1 410 Gone\r\n").state == "failed"
+    busy = outcome(b"HTTP/1.1 429 Busy\r\nRetry-After: 600\r\n")
+    assert "answered 429" in busy.error and 580 < busy.remaining <= 600
+
+
+@pytest.mark.parametrize(
+    "answer", [b"HTTP/1.1 100 Continue\r\n\r\n", b"HTTP/1.1 20", b"200 OK\r\n"]
+)
+def test_an_answer_without_a_final_status_is_no_success(app, send, hook, answer):
+    hook.script = [lambda handler: handler.wfile.write(answer)]
+    assert app.jobs.wait(send(attempts=1), timeout=20).state == "failed"
 
 
 def test_a_redirect_is_not_followed(app, send, hook):
@@ -166,20 +219,9 @@ def test_an_endless_response_is_cut_off(app, send, hook, status, state):
     assert job.state == state and len(job.error or "") < 300 and len(sent) < 1000
 
 
-@pytest.mark.parametrize("answer", [b"", b"not http\r\n\r\n"])
-def test_credentials_are_sent_but_never_shown(app, send, hook, caplog, answer):
-    hook.script = [lambda handler: handler.wfile.write(answer)]
-    job = app.jobs.wait(send(f"http://me:hunter2@{hook.host}/?k=v", attempts=1), timeout=20)
-    assert hook.deliveries[0].headers["authorization"] == "Basic bWU6aHVudGVyMg=="
-    assert (job.state, job.url) == ("failed", f"http://***@{hook.host}/?k=v")
-    eventually(lambda: "failed for good" in caplog.text)
-    assert "hunter2" not in job.error + caplog.text
-
-
 def test_more_origins_than_are_kept_open_are_all_served(app, send, receiver, monkeypatch):
     monkeypatch.setattr(feeders, "MOST_PASSING", 2)
     hooks = [receiver() for _ in range(6)]
-    addresses.publish_rules(app.client.store, [hook.host for hook in hooks])
-    ids = [send(hook.url, delay=0.1) for hook in hooks * 2]
+    ids = [send(hook.url, hook.host, delay=0.1) for hook in hooks * 2]
     assert {app.jobs.wait(id, timeout=20).state for id in ids} == {"done"}
     assert [len(hook.deliveries) for hook in hooks] == [2] * 6

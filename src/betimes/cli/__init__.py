@@ -7,6 +7,7 @@ import click
 from betimes.cli.check import check
 from betimes.cli.counter import counter
 from betimes.cli.holds import hold, release
+from betimes.cli.hosts import hosts
 from betimes.cli.jobs import jobs
 from betimes.cli.pagestats import pagestats
 from betimes.cli.run import serve, worker
@@ -32,6 +33,7 @@ class _Commands(click.Group):
         hold,
         release,
         check,
+        hosts,
         secret,
         backup,
         migrate,

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from betimes.cli.hosts import RULE, read_rules
 from betimes.cli.options import F, Seconds, setting, store_options
 from betimes.logs import start_logging
 from betimes.service.ports import check_address
@@ -44,16 +45,6 @@ def _split(ctx: click.Context, _: click.Parameter, values: tuple[str, ...]) -> l
     return [part.strip() for value in values for part in value.split(",") if part.strip()]
 
 
-def _check_hosts(ctx: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[str]:
-    hosts = [host for part in _split(ctx, option, values) for host in part.split()]
-    try:
-        for host in hosts:
-            addresses.parse_rule(host)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
-    return hosts
-
-
 @click.command()
 @click.argument("app", metavar="[MODULE:APP]", required=False, envvar="BETIMES_APP")
 @setting("-p", "--port", type=click.IntRange(0, 65535), default=3000, help="0 picks a free port.")
@@ -62,11 +53,11 @@ def _check_hosts(ctx: click.Context, option: click.Parameter, values: tuple[str,
 @setting("--forward", metavar="URL", help="Deliver unknown tasks here; `-` prints them.")
 @setting(
     "--allow-host",
-    "allow_hosts",
-    metavar="HOST[:PORT]|CIDR",
+    "rules",
+    metavar=RULE,
     multiple=True,
-    callback=_check_hosts,
-    help="Let webhooks reach this private address. Repeatable.",
+    callback=read_rules,
+    help="Let this server's webhooks reach this private address. Repeatable.",
 )
 @setting("--asgi", metavar="MODULE:NAME", help="Serve this ASGI application, and no job API.")
 @setting("--no-worker", is_flag=True, help="Only accept jobs; `betimes worker` runs them.")
@@ -76,12 +67,13 @@ def serve(
     bind: str,
     token: str | None,
     forward: str | None,
-    allow_hosts: list[str],
+    rules: list[addresses.Rule],
     no_worker: bool,
     **common: Any,
 ) -> None:
     """Accept jobs over HTTP, and run them on time."""
     check_token(token)
+    allow_hosts = [str(rule) for rule in rules]
     if common["asgi"] and (token or forward or allow_hosts):
         raise StartError("--asgi replaces the job API, so drop --token, --forward and --allow-host")
     if forward == "-" and no_worker:

@@ -24,7 +24,7 @@ from betimes.monitor.pulse import Pulse
 from betimes.offers import announce
 from betimes.service.loader import load_app, load_asgi
 from betimes.service.settings import Report, Settings, StartError
-from betimes.webhooks.addresses import publish_rules
+from betimes.webhooks.hosts import Policy
 
 log = logging.getLogger("betimes")
 
@@ -51,9 +51,6 @@ def main(role: str, lifeline: socket.socket, pulse_file: int) -> int:
         app = load_app(settings.app, settings.db)
         start_logging(settings.log_level, settings.log_format)
         store = app.client.store
-        # Both children do this, so that neither can start on an earlier server's list.
-        if "http" in settings.roles and settings.asgi is None:
-            publish_rules(store, settings.allow_hosts)
         announce(store, app.tasks.values())
 
         def ready() -> None:
@@ -78,6 +75,15 @@ def _serve_http(app: App, settings: Settings, pulse: Pulse, ready: Callable[[], 
 
     has_worker = "worker" in settings.roles
     intake = http_intake(app, settings.allow_hosts, settings.forward)
+    policy = Policy.of(app.client.store.settings())
+    for rule in intake.rules:
+        if withdrawal := policy.withdrawal_of(rule):
+            log.warning(
+                "webhooks to %s have been withdrawn, whatever this server's options say; "
+                "to undo that, run `betimes hosts allow %s`",
+                rule,
+                withdrawal,
+            )
     server = Server(app, intake, settings.token, lambda: pulse if has_worker else None)
     listen(server, settings.host, settings.port, ready)
 

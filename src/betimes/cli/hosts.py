@@ -1,0 +1,75 @@
+"""`betimes hosts`."""
+
+import click
+import msgspec
+
+from betimes.app import App
+from betimes.cli.options import with_app
+from betimes.webhooks import hosts as stored
+from betimes.webhooks.addresses import Rule, parse_rule
+from betimes.webhooks.hosts import Policy
+
+RULE = "HOST[:PORT]|CIDR"
+
+
+def read_rules(ctx: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[Rule]:
+    texts = [text for value in values for text in value.replace(",", " ").split()]
+    if option.required and not texts:
+        raise click.BadParameter("it is empty")
+    try:
+        return [parse_rule(text) for text in texts]
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+_rules = click.argument("rules", metavar=f"{RULE}...", nargs=-1, required=True, callback=read_rules)
+
+
+@click.group()
+def hosts() -> None:
+    """Allow or withdraw webhooks' hosts, for every server and job of a store."""
+
+
+@hosts.command("list")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+@with_app()
+def list_hosts(app: App, as_json: bool) -> None:
+    """Print the store's list. A server's own --allow-host is not part of it."""
+    policy = Policy.of(app.client.store.settings())
+    if as_json:
+        click.echo(msgspec.json.encode(_entries(policy)))
+    else:
+        _print(policy)
+
+
+@hosts.command()
+@_rules
+@with_app()
+def allow(app: App, rules: list[Rule]) -> None:
+    """Let every webhook reach a private address. This undoes its withdrawal."""
+    _print(stored.allow(app.client.store, rules))
+
+
+@hosts.command()
+@_rules
+@with_app()
+def withdraw(app: App, rules: list[Rule]) -> None:
+    """Let no webhook reach a host, whatever its server allowed. Jobs for it fail when due."""
+    _print(stored.withdraw(app.client.store, rules))
+
+
+@hosts.command()
+@_rules
+@with_app()
+def forget(app: App, rules: list[Rule]) -> None:
+    """Take an entry off the list, so that each server's own --allow-host decides again."""
+    _print(stored.forget(app.client.store, rules))
+
+
+def _entries(policy: Policy) -> dict[str, list[str]]:
+    return {"allowed": [*map(str, policy.allowed)], "withdrawn": [*map(str, policy.withdrawn)]}
+
+
+def _print(policy: Policy) -> None:
+    lines = [f"{kind:<11}{rule}" for kind, rules in _entries(policy).items() for rule in rules]
+    click.echo("\n".join(lines) or "No host is allowed or withdrawn for the whole store.")

@@ -1,0 +1,25 @@
+import msgspec
+import pytest
+
+from betimes.intake import Intake, JobRequest
+from betimes.webhooks import addresses, hosts
+
+
+@pytest.fixture
+def hook(receiver):
+    return receiver()
+
+
+@pytest.fixture
+def send(app, work, hook):
+    """Stores a webhook whatever its address, so that the guard at connection time is what acts."""
+    hosts.allow(app.client.store, [addresses.parse_rule(hook.host)])
+    work(app)
+    lenient = Intake({}, addresses.EVERYWHERE)
+
+    def send(url=hook.url, allowed_hosts=None, **fields):
+        job = lenient.new_job(JobRequest("build", url, **fields), app.client.now())
+        job = msgspec.structs.replace(job, allowed_hosts=allowed_hosts)
+        return app.client.commits.add([job])[0].record.id
+
+    return send
