@@ -1,6 +1,7 @@
 """The command: `python -m soak`."""
 
 import argparse
+import math
 import shutil
 import signal
 import sys
@@ -16,7 +17,8 @@ SHOWN_PER_RULE = 5
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m soak", description="Run the fault campaign.")
     parser.add_argument("--store", choices=["sqlite", "cluster", "both"], default="both")
-    parser.add_argument("--seconds", type=float, default=60, help="of faults, on each store")
+    parser.add_argument("--seconds", type=float, help="of faults, on each store (default: 60)")
+    parser.add_argument("--faults", type=int, help="go on until there are so many, on each store")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--keep", action="store_true", help="keep a sound history too")
     parser.add_argument("--mutant", choices=mutants.ALL, action="append", default=[])
@@ -26,6 +28,8 @@ def main() -> int:
         return int(not judge(given.check))
     if given.mutant and given.store != "sqlite":
         parser.error("--mutant needs --store sqlite")
+    seconds = given.seconds or (math.inf if given.faults else 60)
+    length = campaign.Length(seconds, given.faults or math.inf)
     if refusal := volume.enter_namespace():
         print(f"No volume can be mounted, so none is filled: {refusal}")
     # So that the nodes are ended too.
@@ -33,8 +37,8 @@ def main() -> int:
     status = 0
     for store in ("sqlite", "cluster") if given.store == "both" else (given.store,):
         folder = Path(tempfile.mkdtemp(prefix=f"soak-{store}-"))
-        print(f"{store}, seed {given.seed}, {given.seconds:g} s, in {folder}", flush=True)
-        is_sound = judge(campaign.run(store, given.seconds, given.seed, folder, given.mutant))
+        print(f"{store}, seed {given.seed}, in {folder}", flush=True)
+        is_sound = judge(campaign.run(store, length, given.seed, folder, given.mutant))
         if is_sound and not given.keep:
             shutil.rmtree(folder)
         else:

@@ -1,6 +1,6 @@
 """One caller. Every call goes into the history with its span and what is known of its outcome.
 
-The outcome is `ok`, `unknown`, `unsent`, or the reason for a refusal.
+The outcome is `ok`, `unknown`, `unsent`, `kept`, `rolled_back`, or the reason for a refusal.
 """
 
 import http.client
@@ -13,6 +13,7 @@ from random import Random
 from typing import Any
 from urllib.parse import urlencode
 
+import msgspec
 import psycopg
 
 from betimes import Job, JobNotFound, KeyHeld, StoreError, TooLate, WrongState
@@ -25,7 +26,7 @@ PATIENCE = 1.5
 
 BROWSER = "Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0"
 
-_OPTIONS = ["lane", "attempts", "url", "at"]
+_OPTIONS = ["lane", "attempts", "url", "at", "key", "if_exists"]
 _REFUSALS = {
     TooLate: "too_late",
     WrongState: "wrong_state",
@@ -46,9 +47,19 @@ class Client:
         # Apart, so that faults, which decide how often it is drawn from, do not alter the work.
         self._routing = Random(f"{seed} {name} routing")
 
+    def new_name(self) -> str:
+        return next(self._names)
+
+    def any_via(self) -> str:
+        return self.random.choice(["http", "http", "python"])
+
     def enqueue(self, via: str, task: str, delay: float, **given: Any) -> Event:
-        """`via` is python, commit, rollback, http or short. Other than options, all is payload."""
-        name, began = next(self._names), time.time()
+        """Other than options, all that is given is the payload.
+
+        `via` is python, http, short (the short form), commit or rollback (in `app.transaction()`),
+        or own-commit or own-rollback (on a connection of the application's own).
+        """
+        name, began = self.new_name(), time.time()
         options = {key: given.pop(key) for key in _OPTIONS if key in given}
         payload = {"name": name, **given}
         if "at" in options:
@@ -60,33 +71,62 @@ class Client:
         elif via == "short":
             answer = self._http(f"/?{urlencode({'operate': task, **payload, **options})}", None)
         else:
-            answer = _python(lambda: self._add(via, task, payload, options))
-        call = {"name": name, "task": task, "delay": delay, "lane": options.get("lane")}
-        return self._note("enqueue", began, via=via, **call, **answer)
+            answer = attempt(lambda: self._add(via, task, payload, options))
+        if answer.get("of", name) != name:
+            # An earlier copy of the request may yet find the key free.
+            answer["outcome"] = "unknown" if answer.get("is_repeat") else "kept"
+        call = {"name": name, "task": task, "delay": delay}
+        call |= {each: options.get(each) for each in ("lane", "key", "if_exists")}
+        return self.note("enqueue", began, via=via, **call, **answer)
 
     def control(self, via: str, verb: str, job: Event, **options: float) -> Event:
-        began = time.time()
+        """By key if it has one. After a failover, a lost job's id may belong to another job."""
+        began, by = time.time(), "key" if job.get("key") else "id"
         if via == "http":
-            answer = self._http(f"/v1/jobs/{verb}", {"id": job["id"], **options})
+            answer = self._http(f"/v1/jobs/{verb}", {by: job[by], **options})
         else:
-            answer = _python(lambda: getattr(self.rig.app.jobs, verb)(job["id"], **options))
-        return self._note(
+            answer = attempt(lambda: getattr(self.rig.app.jobs, verb)(job[by], **options))
+        return self.note(
             "control", began, via=via, verb=verb, name=job["name"], **options, **answer
         )
+
+    def bulk(self, via: str, verb: str, prefix: str, jobs: list[Event], **options: float) -> Event:
+        """`jobs` are all those whose keys start with the prefix."""
+        began, where = time.time(), {"key_prefix": prefix}
+        if via == "http":
+            answer = self._http(f"/v1/jobs/{verb}", {"where": where, **options})
+        else:
+            answer = attempt(lambda: getattr(self.rig.app.jobs, f"{verb}_all")(**where, **options))
+        names = [job["name"] for job in jobs]
+        return self.note("bulk", began, via=via, verb=verb, names=names, **options, **answer)
+
+    def hold(self, via: str, verb: str, task: str | None, **options: bool) -> Event:
+        """`verb` is hold or release."""
+        began = time.time()
+        if via == "http":
+            answer = self._http(f"/v1/{verb}", {"task": task, **options})
+        else:
+            answer = attempt(lambda: getattr(self.rig.app, verb)(task, **options))
+        return self.note(verb, began, via=via, task=task, **options, **answer)
 
     def hit(self, page: str) -> None:
         began, path = time.time(), f"/hit.gif?site={SITE}&path={page}"
         status, _ = send(self.rig.counter, path, None, {"User-Agent": BROWSER})
         outcome = {200: "ok", "unsent": "unsent"}.get(status, "unknown")
-        self._note("hit", began, page=page, outcome=outcome, status=status)
+        self.note("hit", began, page=page, outcome=outcome, status=status)
+
+    def note(self, kind: str, began: float, **fields: Any) -> Event:
+        self.rig.history.note(kind, began=began, **fields)
+        return fields
 
     def _add(self, via: str, task: str, payload: Event, options: Event) -> Job:
         app = self.rig.app
         if via == "python":
             return app.tasks[task].using(**options).enqueue(**payload)
-        with app.transaction() as connection:
-            job = app.tasks[task].using(connection=connection, **options).enqueue(**payload)
-            if via == "rollback":
+        with self.rig.own_transaction() if via.startswith("own") else app.transaction() as db:
+            db.execute(f"INSERT INTO orders VALUES ('{payload['name']}')")
+            job = app.tasks[task].using(connection=db, **options).enqueue(**payload)
+            if via.endswith("rollback"):
                 raise _RollBack
         return job
 
@@ -98,8 +138,7 @@ class Client:
         for node in self._routing.sample(self.rig.nodes, len(self.rig.nodes)):
             status, answer = send(node, path, body, headers)
             if status in (200, 201):
-                due = datetime.fromisoformat(answer.json["due_at"]).timestamp()
-                return {"outcome": "ok", "id": answer.json["id"], "due": due}
+                return _success(answer.json) | {"is_repeat": is_in_doubt}
             # A refusal may go unrecorded, so it does not settle what an earlier copy will do.
             if status in (400, 404, 409) and not is_in_doubt:
                 return {"outcome": answer.json["code"]}
@@ -107,10 +146,6 @@ class Client:
             if status == 500 or (is_in_doubt and not repeats):
                 break
         return {"outcome": "unknown" if is_in_doubt else "unsent", "status": status}
-
-    def _note(self, kind: str, began: float, **fields: Any) -> Event:
-        self.rig.history.note(kind, began=began, **fields)
-        return fields
 
 
 def send(node: Node, path: str, body: Event | None, headers: dict[str, str]) -> tuple[Any, Any]:
@@ -124,13 +159,23 @@ def send(node: Node, path: str, body: Event | None, headers: dict[str, str]) -> 
     return answer.status, answer
 
 
-def _python(call: Callable[[], Job]) -> Event:
+def attempt(call: Callable[[], Job | int | None]) -> Event:
+    """Make a call in Python, and describe its outcome."""
     try:
-        job = call()
+        answer = call()
     except _RollBack:
         return {"outcome": "rolled_back"}
     except tuple(_REFUSALS) as refusal:
         return {"outcome": _REFUSALS[type(refusal)]}
-    except (StoreError, sqlite3.OperationalError, psycopg.OperationalError) as error:
+    except (StoreError, sqlite3.DatabaseError, psycopg.OperationalError) as error:
         return {"outcome": "unknown", "error": repr(error)}
-    return {"outcome": "ok", "id": job.id, "due": job.due_at.timestamp()}
+    return _success(msgspec.to_builtins(answer) if isinstance(answer, Job) else {"count": answer})
+
+
+def _success(answer: Event) -> Event:
+    """`answer` is as the HTTP API gives it. `of` is the name of the job that it shows."""
+    if "id" not in answer:
+        return {"outcome": "ok", "count": answer.get("count")}
+    due = datetime.fromisoformat(answer["due_at"]).timestamp()
+    job = {"id": answer["id"], "of": answer["payload"]["name"], "attempt": answer["attempt"]}
+    return {"outcome": "ok", "due": due, **job}

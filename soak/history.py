@@ -35,3 +35,12 @@ def read(path: Path, start: int = 0) -> Iterator[Event]:
         for line in lines:
             with suppress(ValueError):
                 yield json.loads(line)
+
+
+def find(path: Path, start: int, **wanted: object) -> Event | None:
+    return next((event for event in read(path, start) if wanted.items() <= event.items()), None)
+
+
+def tick_name(task: str, due: float) -> str:
+    """Other jobs carry their names in their payloads, but a cron tick has no payload."""
+    return f"{task}@{round(due)}"

@@ -1,11 +1,19 @@
 """Trials that need a calm system, and so come before or after the faults."""
 
+import sqlite3
+import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from datetime import timedelta
+from pathlib import Path
 
-from soak import history
-from soak.client import Client
+from betimes import App, Job
+from soak import history, tasks
+from soak.checker.bounds import LONGEST_LOG
+from soak.client import Client, attempt
+from soak.database import POOL
 from soak.rig import Node, Rig
 
 BALLAST, PADDING = 10_000, 4_000
@@ -26,6 +34,24 @@ def start(rig: Rig, nodes: list[Node]) -> None:
         node.revive()
     if not wait_for(lambda: all(node.is_up() for node in nodes), 60):
         raise RuntimeError(f"the nodes did not start; their logs are in {rig.history.path.parent}")
+
+
+def crowd(client: Client) -> None:
+    """As many transactions as the pooler has connections, and each then adds a job."""
+    rig = client.rig
+    assert rig.cluster is not None
+    together = threading.Barrier(POOL)
+    # A new app, which has yet to learn anything about the connections that it is given.
+    with closing(App(rig.cluster.pooler.url)) as app, ThreadPoolExecutor(POOL) as pool:
+        tasks.define(app, rig.history)
+
+        def enqueue() -> Job:
+            with rig.own_transaction() as connection:
+                together.wait(30)
+                return app.tasks["timer"].using(connection=connection).enqueue(client.new_name())
+
+        answers = list(pool.map(attempt, [enqueue] * POOL))
+    rig.history.note("crowd", errors=[each["error"] for each in answers if "error" in each])
 
 
 def downtime(client: Client) -> None:
@@ -63,6 +89,31 @@ def trouble(client: Client) -> None:
         return not any(app.jobs.oldest(task=task) for task in ("slow", "queued"))
 
     wait_for(clear, 30)
+
+
+def log(rig: Rig) -> None:
+    """Write to the SQLite file until its log has started over twice, or has grown too long."""
+    assert rig.application is not None
+    path, salts = Path(f"{rig.db}-wal"), set()
+    # Its checkpoints must not do the engine's work, so it is kept from starting again.
+    with rig.application.lock, closing(sqlite3.connect(rig.db, timeout=30)) as db:
+        rig.application.kill()
+        db.execute("CREATE TABLE scratch AS SELECT 0 AS bytes")
+        while len(salts) < 3 and path.stat().st_size <= LONGEST_LOG:
+            with db:
+                db.execute("UPDATE scratch SET bytes = randomblob(1000000)")
+            with path.open("rb") as file:
+                salts.add(file.read(24)[16:])
+            time.sleep(0.05)
+    rig.history.note("log", size=path.stat().st_size)
+
+
+def watch_log(rig: Rig, stop: threading.Event) -> None:
+    longest = 0
+    while not stop.wait(0.1):
+        with suppress(FileNotFoundError):
+            if (size := Path(f"{rig.db}-wal").stat().st_size) > longest:
+                rig.history.note("log", size=(longest := size))
 
 
 def memory(client: Client) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-SIZE = "256m"
+SIZE = "512m"
 
 _INSIDE = "SOAK_HAS_NAMESPACE"
 

@@ -3,7 +3,9 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 
+from soak import bulk, keys
 from soak.client import Client, send
 from soak.history import Event
 from soak.rig import TOKEN
@@ -31,9 +33,30 @@ def timer(client: Client) -> None:
     client.enqueue(via, "timer", _delay(client), seconds=random.choice([0, 0, 0.05, 0.4]))
 
 
+def order(client: Client) -> None:
+    """The application adds a row and a job together, on a connection of its own."""
+    via = client.random.choice(["own-commit", "own-commit", "own-rollback"])
+    client.enqueue(via, "timer", _delay(client))
+
+
 def deposit(client: Client) -> None:
     seconds, stumbles = client.random.choice([0, 0.1]), client.random.random() < 0.3
-    client.enqueue(_via(client), "deposit", _delay(client), seconds=seconds, stumbles=stumbles)
+    client.enqueue(client.any_via(), "deposit", _delay(client), seconds=seconds, stumbles=stumbles)
+
+
+def deadlock(client: Client) -> None:
+    """Two transactional jobs take the same two locks in opposite orders."""
+    lock, at = client.random.getrandbits(40), _soon()
+    if client.rig.cluster:
+        for locks in ([lock, lock + 1], [lock + 1, lock]):
+            client.enqueue("python", "deposit", 0, at=at, locks=locks)
+
+
+def burst(client: Client) -> None:
+    """Jobs that fall due together, of a task that has a rate."""
+    at = _soon()
+    for _ in range(6):
+        client.enqueue("python", "paced", 0, at=at)
 
 
 def lane(client: Client) -> None:
@@ -42,7 +65,7 @@ def lane(client: Client) -> None:
     for _ in range(2):
         task, stumbles = random.choice(["timer", "deposit"]), random.random() < 0.2
         options = {"lane": name, "attempts": 1_000, "seconds": 0.02, "stumbles": stumbles}
-        client.enqueue(_via(client), task, delay + random.uniform(0, 0.02), **options)
+        client.enqueue(client.any_via(), task, delay + random.uniform(0, 0.02), **options)
 
 
 def webhook(client: Client) -> None:
@@ -65,20 +88,20 @@ def hits(client: Client) -> None:
 
 def cancel(client: Client) -> None:
     """Two callers race each other, and often the job's own time."""
-    vias = [_via(client), _via(client)]
+    vias = [client.any_via(), client.any_via()]
     if job := _target(client):
         with ThreadPoolExecutor(2) as pool:
             list(pool.map(lambda via: client.control(via, "cancel", job), vias))
 
 
 def reschedule(client: Client) -> None:
-    via, delay = _via(client), _delay(client)
+    via, delay = client.any_via(), _delay(client)
     if job := _target(client):
         client.control(via, "reschedule", job, delay=delay)
 
 
 def pause(client: Client) -> None:
-    via, wait = _via(client), client.random.uniform(0, 0.5)
+    via, wait = client.any_via(), client.random.uniform(0, 0.5)
     then = client.random.choice(["resume", "resume", "cancel"])
     if job := _target(client):
         client.control(via, "pause", job)
@@ -110,13 +133,15 @@ def _target(client: Client) -> Event | None:
     random = client.random
     delay, task = random.uniform(0.1, 0.5), random.choice(["timer", "deposit"])
     wait = random.choice([0, delay - random.uniform(-0.02, 0.08)])
-    job = client.enqueue(_via(client), task, delay, seconds=0.05)
+    # A control by id could reach another job once a failover has lost this one.
+    key = {"key": client.new_name()} if client.rig.cluster or random.random() < 0.3 else {}
+    job = client.enqueue(client.any_via(), task, delay, seconds=0.05, **key)
     time.sleep(wait)
     return job if job["outcome"] == "ok" else None
 
 
-def _via(client: Client) -> str:
-    return client.random.choice(["http", "http", "python"])
+def _soon() -> datetime:
+    return datetime.now(UTC) + timedelta(seconds=0.3)
 
 
 def _delay(client: Client) -> float:
@@ -125,7 +150,10 @@ def _delay(client: Client) -> float:
 
 _STORIES = {
     timer: 20,
+    order: 5,
     deposit: 10,
+    deadlock: 1,
+    burst: 1,
     lane: 8,
     webhook: 10,
     dead_webhook: 2,
@@ -135,4 +163,11 @@ _STORIES = {
     reschedule: 5,
     pause: 5,
     intrude: 4,
+    keys.contest: 3,
+    keys.replace_waiting: 3,
+    keys.replace_begun: 3,
+    bulk.remove_all: 1.5,
+    bulk.pause_all: 1,
+    bulk.reschedule_all: 1,
+    bulk.retry_all: 0.5,
 }

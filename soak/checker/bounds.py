@@ -1,4 +1,4 @@
-"""What must stay within bounds: memory, trouble, a worker's reach and a stranger's."""
+"""What must stay within bounds: memory, a log, trouble, a worker's reach and a stranger's."""
 
 import math
 
@@ -10,13 +10,21 @@ MOST_GROWTH = 0.5
 MOST_LATE = 3.0
 """Seconds, for a job that is due behind 30 s or more of other queues' work."""
 
-_DOOMED = ("crash", "dead", "forbidden")
+LONGEST_LOG = 128 << 20
+"""Bytes in SQLite's write-ahead log. It must grow for as long as a reader is frozen."""
+
+_DOOMED = ("crash", "dead", "forbidden", "flop", "tick-failing")
 
 
 def memory_is_flat(facts: Facts) -> Findings:
     for sample in facts.of["memory"]:
         if (grown := sample["after"] - sample["before"]) > MOST_GROWTH * sample["load"]:
             yield "memory", f"{sample['of']} grew by {grown:,} bytes for {sample['load']:,}"
+
+
+def the_log_is_bounded(facts: Facts) -> Findings:
+    if (size := max((each["size"] for each in facts.of["log"]), default=0)) > LONGEST_LOG:
+        yield "long-log", f"the write-ahead log grew to {size:,} bytes"
 
 
 def trouble_is_contained(facts: Facts) -> Findings:
@@ -28,6 +36,8 @@ def trouble_is_contained(facts: Facts) -> Findings:
                 yield "delayed", f"{job.name} started {late:.1f} s late, behind other queues"
         if job.state == "failed" and job.task not in (*_DOOMED, "orphan"):
             yield "neighbour-failed", f"{job.name} failed: {job.rows[0]['error']}"
+    for error in (error for event in facts.of["crowd"] for error in event["errors"]):
+        yield "pool-starved", f"with the pooler's connections all in use, an enqueue gave {error}"
 
 
 def unserved_jobs_wait(facts: Facts) -> Findings:

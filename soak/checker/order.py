@@ -34,3 +34,18 @@ def lanes(facts: Facts) -> Findings:
                 yield "lane-order", f"{ahead} ran before {job.name} in {lane}, and was due after it"
             if place > latest:
                 latest, ahead = place, job.name
+
+
+def lanes_keep_the_order_of_adding(facts: Facts) -> Findings:
+    """By the times that callers were given, since a release's shift changes the stored ones."""
+    found: defaultdict[str, list[tuple[tuple[float, float], Job]]] = defaultdict(list)
+    for job in facts.jobs:
+        call = job.enqueue
+        if call["lane"] and call["outcome"] == "ok" and (winner := job.winner()):
+            found[call["lane"]].append((winner, job))
+    for lane, runs in found.items():
+        runs.sort(key=lambda run: run[0])
+        for (_, first), (_, second) in pairwise(runs):
+            old, new = second.enqueue, first.enqueue
+            if old["at"] < new["began"] and old["due"] <= new["due"]:
+                yield "lane-jumped", f"{first.name} ran before the earlier {second.name} in {lane}"
