@@ -4,12 +4,15 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
+import psycopg
 import pytest
 
 from betimes import App, InvalidJob, StoreBusy, testing
 from betimes.bulk import sweep
+from betimes.offers import announce
 from betimes.store import Once, Want, sweeps
 from betimes.store.records import NewJob
+from betimes.worker import Worker
 
 
 @pytest.fixture
@@ -150,3 +153,92 @@ def test_a_hold_stops_a_claim_that_was_already_on_its_way_and_a_webhooks_task(ei
     either.release()
     assert claim() == ["b"]
     store.leave(worker)
+
+
+def test_a_hold_follows_a_task_that_is_renamed(db, work):
+    old, new, ran = App(db), App(db), []
+    old.task(name="erect")(lambda: None)
+    old.hold("erect")
+    build = new.task(name="build", aliases=["erect"])(lambda: ran.append("build"))
+    job, other = build.enqueue(), new.task(name="other")(lambda: None).using(delay=0.2).enqueue()
+    work(new)
+    new.jobs.wait(other.id, timeout=20)
+    assert ran == [] and new.holds() == dict.fromkeys(["build", "erect"], old.holds()["erect"])
+    new.release("build")
+    assert new.jobs.wait(job.id, timeout=20).state == "done" and new.holds() == {}
+
+
+def test_code_from_before_a_rename_holds_the_new_name_too(either, db, build):
+    announce(either.client.store, [build])
+    (old := App(db)).task(name="erect")(lambda: None)
+    old.hold("erect")
+    assert list(old.holds()) == ["build", "erect"]
+
+
+@pytest.mark.parametrize("delay", [0, 5])
+@pytest.mark.parametrize("when", ["called before", "during"])
+def test_a_release_keeps_the_order_of_a_lane_that_is_being_added_to(
+    either, build, ran, monkeypatch, delay, when
+):
+    monkeypatch.setattr(sweeps, "BATCH", 2)
+    step, store = build.using(lane="a", delay=delay), either.client.store
+    with testing.clock(either) as t:
+        either.hold()
+        for tag in "abcde":
+            step.enqueue(tag), t.advance(1)
+        late = [step.prepare("f").new_job()]
+        t.advance(1)
+
+        def add(_=None):
+            if late and when == "during":
+                store.add([[late.pop()]])
+
+        with monkeypatch.context() as patch:
+            patch.setattr(sweeps.time, "sleep", add)
+            either.release(shift=True)
+        store.add([late])
+        t.advance(delay)
+    assert "".join(ran) == "abcdef"
+
+
+def test_a_release_waits_for_a_transaction_that_has_added_to_a_lane(url, monkeypatch):
+    app, looks = App(url), []
+    step = app.task(name="step")(lambda: None)
+    app.hold()
+    first = step.using(lane="a").enqueue()
+    with psycopg.connect(url) as caller, psycopg.connect(url) as bystander:
+        second = step.using(lane="a", connection=caller).enqueue()
+        step.using(connection=bystander).enqueue()
+        monkeypatch.setattr(sweeps.time, "sleep", lambda _: looks.append(caller.commit()))
+        assert app.release(shift=True) == 2
+    assert app.jobs.get(first.id).due_at <= app.jobs.get(second.id).due_at
+
+
+def test_a_release_of_one_task_keeps_other_tasks_behind_it_in_their_lanes(either, build, ran):
+    other = either.task(name="other")(lambda tag: ran.append(tag))
+    with testing.clock(either) as t:
+        either.hold("build")
+        for task, tag in zip([build, other, build, other], "abcd", strict=True):
+            task.using(lane="a").enqueue(tag), t.advance(1)
+        free = other.using(lane="b", delay=60).enqueue("free")
+        t.advance(10)
+        assert either.release("build", shift=True) == 4
+        t.advance()
+        assert "".join(ran) == "abcd" and either.jobs.get(free.id).due_at == free.due_at
+
+
+def test_a_control_on_large_jobs_changes_few_at_a_time(either, build, monkeypatch):
+    either.enqueue_many([build.using(delay=60).prepare("x" * 1_000_000)] * 20)
+    counts = []
+    monkeypatch.setattr(
+        sweeps.time, "sleep", lambda _: counts.append(either.jobs.count(state="cancelled"))
+    )
+    assert either.jobs.cancel_all(task="build") == 20 and counts == [9, 18]
+
+
+def test_draining_ends_although_a_held_webhook_is_due(either):
+    hook = NewJob("url:http://a:80", "hook", "http://a", None, "error", 5, 0, 1, 0, 0, "{}")
+    either.client.store.add([[hook]])
+    either.hold("hook")
+    Worker(either, drains=True).run()
+    assert [(job.state, job.attempt) for job in either.jobs.list()] == [("scheduled", 0)]

@@ -40,12 +40,13 @@ def test_across_a_clock_change_ticks_increase_and_a_daily_job_runs_once_a_day(ei
     end = start + timedelta(days=3)
     assert start.utcoffset() != end.utcoffset()
     daily = define(either, "daily", cron=f"{time} * * *", tz=zone)
+    precise = define(either, "precise", cron=f"15 {time} * * *", tz=zone)
     midnights = define(either, "midnight", cron="@daily", tz=tz)
     often = define(either, "often", cron=f"*/30 0-4 {(start + timedelta(days=1)).day} * *", tz=zone)
     with testing.clock(either, start - timedelta(seconds=1)) as t:
         t.advance_to(end - timedelta(seconds=1))
     days = [(start + timedelta(days=n)).date() for n in range(3)]
-    for ticks in (daily, midnights):
+    for ticks in (daily, precise, midnights):
         assert [tick.astimezone(tz).date() for tick in ticks] == days
     assert {later - tick for tick, later in pairwise(often)} == {timedelta(minutes=30)}
 
@@ -55,7 +56,13 @@ def test_a_worker_that_starts_at_any_moment_around_a_change_finds_the_same_ticks
     chance = random.Random(zone)
     for day, time in CHANGES[zone]:
         start = int(datetime.fromisoformat(day).replace(tzinfo=ZoneInfo(zone)).timestamp()) * SECOND
-        for cron in (f"{time} * * *", "*/20 * * * *", "5 * * * *"):
+        for cron in (
+            f"{time} * * *",
+            f"0,40 {time} * * *",
+            "*/20 * * * *",
+            "5 * * * *",
+            "9 5 * * * *",
+        ):
             schedule, ticks = Schedule(cron, zone, "latest"), [start]
             while ticks[-1] < start + 200_000 * SECOND:
                 ticks.append(schedule.following(ticks[-1]))
@@ -87,10 +94,10 @@ def test_a_year_of_missed_seconds_costs_a_few_steps(monkeypatch):
     assert steps["n"] < 10
 
 
-def test_the_next_tick_waits_for_a_run_that_is_retrying_and_follows_one_that_failed(either):
+def test_where_all_ticks_must_run_the_next_waits_for_a_run_that_is_retrying(either):
     runs = []
 
-    @either.task(cron="* * * * *", attempts=2)
+    @either.task(cron="* * * * *", attempts=2, missed="all")
     def tick():
         runs.append((current_job().due_at, either.now()))
         if len(runs) < 3:
@@ -98,7 +105,70 @@ def test_the_next_tick_waits_for_a_run_that_is_retrying_and_follows_one_that_fai
 
     with testing.clock(either, NOON, raises=False) as t:
         t.advance(minutes=4)
-    assert [minutes(run) for run in runs] == [[1, 1], [1, 3.5], [3, 3.5], [4, 4]]
+    assert [minutes(run) for run in runs] == [[1, 1], [1, 3.5], [2, 3.5], [3, 3.5], [4, 4]]
+
+
+@pytest.mark.parametrize("missed", ["latest", "skip"])
+def test_a_failing_tick_is_retried_until_the_next_is_due_and_then_fails(either, missed):
+    runs, reported = [], []
+
+    @either.task(cron="*/10 * * * *", missed=missed, on_failure=lambda job: reported.append(job))
+    def tick():
+        runs.append((current_job().due_at, either.now()))
+        if runs[0][0] == runs[-1][0]:
+            raise Retry(delay=240, reason="the bank is closed")
+
+    with testing.clock(either, NOON) as t, pytest.raises(Retry):
+        t.advance(minutes=30)
+    with testing.clock(either, t.now) as t:
+        t.advance_to(NOON + timedelta(minutes=30))
+    assert [minutes(run) for run in runs] == [[10, 10], [10, 14], [10, 18], [20, 20], [30, 30]]
+    [failed] = reported
+    assert failed.state == "failed" and "bank is closed" in failed.error
+    assert "next tick comes first" in failed.error
+
+
+def run_by_a_clock(app, *stretches):
+    """Each stretch is where the clock stands, in minutes from noon, and how long it then runs."""
+    for start, length in stretches:
+        with testing.clock(app, NOON + timedelta(minutes=start), raises=False) as t:
+            t.advance(minutes=length)
+
+
+MONTH = 30 * 24 * 60
+
+
+@pytest.mark.parametrize("missed", ["latest", "skip"])
+@pytest.mark.parametrize("error", [120, MONTH])
+def test_a_schedule_goes_on_after_a_clock_that_was_ahead(either, missed, error):
+    ticks = define(either, cron="*/10 * * * *", missed=missed)
+    run_by_a_clock(either, (0, 15), (error, 0.1), (16, 15))
+    assert minutes(ticks) == [10, error, 20, 30]
+
+
+def test_a_tick_that_ran_by_a_wrong_clock_runs_again_at_its_true_time(either):
+    ticks = define(either, cron="0 12 * * *", missed="all")
+    run_by_a_clock(either, (1, 1), (2 * 1440, 0.1), (3, 3 * 1440))
+    assert [minute / 1440 for minute in minutes(ticks)] == [1, 2, 1, 2, 3]
+
+
+@pytest.mark.parametrize("missed", ["latest", "all"])
+def test_no_tick_runs_twice_after_a_clock_that_was_behind_or_a_small_step_back(either, missed):
+    ticks = define(either, cron="*/10 * * * *", missed=missed)
+    run_by_a_clock(either, (0, 15), (-MONTH + 1, 0.1), (16, 25), (18, 33))
+    assert minutes(ticks) == [10, 20, 30, 40, 50]
+
+
+def test_a_retry_that_a_wrong_clock_timed_does_not_hold_up_the_schedule(either):
+    ticks = []
+
+    @either.task(cron="*/10 * * * *")
+    def tick():
+        ticks.append(current_job().due_at)
+        assert minutes(ticks)[-1] < MONTH
+
+    run_by_a_clock(either, (0, 1), (MONTH, 0.001), (2, 10))
+    assert minutes(ticks) == [MONTH, 10]
 
 
 def test_a_changed_renamed_or_removed_schedule_takes_effect_on_deploy(db):

@@ -2,9 +2,10 @@ import asyncio
 import pickle
 from datetime import timedelta
 
+import msgspec
 import pytest
 
-from betimes import InvalidJob, JobNotFound, TooLate, WrongState
+from betimes import InvalidJob, JobNotFound, TooLate, WrongState, testing
 from betimes.job import STATES
 from betimes.store import Outcome, Want
 
@@ -161,3 +162,24 @@ def test_wait_times_out_and_then_sees_the_end(still, noop):
 
     waited, cancelled = asyncio.run(main())
     assert waited == cancelled
+
+
+@pytest.mark.parametrize("shift", [0, -30])
+def test_an_overdue_job_keeps_its_arrears_through_a_pause(either, shift):
+    task = either.task(name="produce")(lambda: None)
+    with testing.clock(either) as t:
+        job = task.using(delay=60).enqueue()
+        t.jump(1_000)
+        assert either.jobs.pause(job.id).remaining == 0
+        t.advance(500)
+        either.jobs.reschedule(job.id, shift=shift)
+        assert (either.jobs.resume(job.id).due_at - job.due_at).total_seconds() == 500
+
+
+@pytest.mark.parametrize("raw", [b"{oops", b"", b"1e999", b'"\xff"', b"1,2"])
+def test_a_raw_result_that_is_not_json_is_stored_as_null(either, raw, caplog):
+    task = either.task(name="raw")(lambda: msgspec.Raw(raw))
+    with testing.clock(either) as t:
+        task.enqueue(), t.advance()
+    assert [(job.state, job.result) for job in either.jobs.list()] == [("done", None)]
+    assert "its result" in caplog.text

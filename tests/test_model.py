@@ -6,6 +6,8 @@ from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from fractions import Fraction
+from itertools import pairwise
 
 import pytest
 
@@ -14,6 +16,7 @@ from tests.support.connections import connect
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
 RETRY = 7
+TICK = Fraction(1, 10**6)
 WAITING = ("scheduled", "paused")
 APPLIES_TO = {
     "cancel": WAITING,
@@ -44,7 +47,7 @@ class Row:
 
 
 class Model:
-    """Times are whole seconds."""
+    """Times are exact numbers of seconds."""
 
     def __init__(self):
         self.now, self.rows, self.holds, self.ran = 0, {}, {}, []
@@ -59,19 +62,25 @@ class Model:
             if if_exists != "replace":
                 return KeyHeld if if_exists == "error" else other.id
             self.control("cancel", other.id)
+        for row in list(self.rows.values()) if if_exists == "replace" else ():
+            if row.key == key:
+                self.control("cancel", row.id)
         due = self.now + delay
         self.rows[id] = Row(id, task, key, lane, priority, ending, due, due, self.now, bool(key))
         return id
 
     def remaining(self, row):
-        return max(row.run - self.now, 0) if row.state == "scheduled" else row.left
+        return max(self.countdown(row), 0)
+
+    def countdown(self, row):
+        return row.run - self.now if row.state == "scheduled" else row.left
 
     def control(self, verb, ref, shift=None, delay=None):
         if (row := self.find(ref)) is None:
             return JobNotFound
         if row.state not in APPLIES_TO[verb]:
             return WrongState
-        left = self.remaining(row)
+        left, was = self.countdown(row), row.run
         if verb == "delete":
             del self.rows[row.id]
         elif verb in ("cancel", "pause"):
@@ -88,10 +97,10 @@ class Model:
                 self.now + left,
                 self.now,
             )
-            row.due = row.run if verb == "resume" and not row.attempt else row.due
+            row.due += row.run - was if verb == "resume" and not row.attempt else 0
             row.attempt *= verb == "resume"
         elif row.state == "paused":
-            row.left = max(left + shift, 0) if delay is None else delay
+            row.left = max(left + shift, min(left, 0)) if delay is None else delay
         elif delay is None:
             row.due = row.run = max(row.run + shift, min(row.run, self.now))
         else:
@@ -113,15 +122,22 @@ class Model:
         return sum(self.control(verb, id, **timing) == id for id in chosen)
 
     def release(self, task, shift):
-        count = 0
+        moved, waiting = set(), [row for row in self.rows.values() if row.state == "scheduled"]
+        order = sorted((r for r in waiting if not r.keeps_turn), key=lambda r: (r.due, r.id))
         for row in self.rows.values() if shift and task in self.holds else ():
             since = min(self.holds.get(name, self.now) for name in (None, row.task))
             by = self.now - max(since, row.counts_from)
             if row.state == "scheduled" and task in (None, row.task) and by > 0:
                 row.due += 0 if row.attempt else by
-                row.run, row.counts_from, count = row.run + by, self.now, count + 1
+                row.run, row.counts_from = row.run + by, self.now
+                moved.add(row.id)
+        for lane in "xy":
+            for ahead, row in pairwise(row for row in order if row.lane == lane):
+                if (push := ahead.due + (ahead.id > row.id) * TICK - row.due) > 0:
+                    row.due, row.run = row.due + push, row.run + push
+                    moved.add(row.id)
         self.holds.pop(task, None)
-        return count
+        return len(moved)
 
     def startable(self):
         waiting = [row for row in self.rows.values() if row.state == "scheduled"]
@@ -157,13 +173,13 @@ class Model:
 
     def view(self):
         return {
-            row.id: (row.state, row.due, self.remaining(row), row.attempt)
+            row.id: (row.state, row.due, float(self.remaining(row)), row.attempt)
             for row in self.rows.values()
         }
 
 
 def seconds(moment):
-    return (moment - START).total_seconds()
+    return (moment - START) // timedelta(microseconds=1) * TICK
 
 
 def outcome(call, *args, **kwargs):

@@ -19,6 +19,7 @@ from betimes.jobs import AsyncJobs, Jobs
 from betimes.options import check_integer
 from betimes.pipeline.pipeline import Pipeline
 from betimes.store import NewJob, holds
+from betimes.store.shifting import give_back_time
 from betimes.task import BatchTask, Definition, PipelineTask, PreparedJob, Task
 from betimes.task_options import JobOptions, TaskOptions, pipeline_settings, task_settings
 from betimes.times import Duration, duration, to_datetime
@@ -156,7 +157,8 @@ class App:
         """A `sqlite3` or psycopg connection to the store's database, for tables of your own.
 
         The block is one transaction, which is on disk when it ends. Pass the connection as
-        `connection=` to add jobs in it. A `read_only` one never waits for a writer.
+        `connection=` to add jobs in it. A `read_only` one never waits for a writer. If the block
+        ends normally although its transaction was rolled back, this raises `StoreError`.
         """
         store = self.client.store
         with ExitStack() as stack:
@@ -179,7 +181,7 @@ class App:
         """
         store = self.client.store
         names = names_for(store, self.tasks, task)
-        count = holds.give_back_time(store, names) if shift else 0
+        count = give_back_time(store, names) if shift else 0
         with store.edit() as edit:
             holds.lift(edit, names)
         return count

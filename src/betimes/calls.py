@@ -107,7 +107,7 @@ def _as_json(claim: Claim, result: object) -> str | None:
 
 def stored(claim: Claim, result: object) -> str | None:
     try:
-        return None if result is None else payloads.encode("its result", result)
+        return None if result is None else payloads.encode_checked("its result", result)
     except InvalidJob as error:
         log.warning("job %d %s: %s; it is stored as null", claim.id, claim.task, error)
         return None

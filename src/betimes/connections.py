@@ -6,10 +6,12 @@ import sys
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from betimes.errors import InvalidJob
-from betimes.store.links import Link, Result, Values
+from betimes.store.links import Endpoint, Link, Result, Values
 
 R = TypeVar("R")
 
@@ -71,14 +73,14 @@ def is_async(connection: Connection) -> bool:
 async def run_through(connection: Connection, operation: Callable[[Link], R]) -> R:
     """Run blocking code whose statements the event loop awaits on an async connection."""
     loop = asyncio.get_running_loop()
-    dialect, is_numbered, execute = await _async_driver(connection)
+    link, execute = await _async_driver(connection)
 
     def run(sql: str, values: Values) -> Result:
         return asyncio.run_coroutine_threadsafe(execute(sql, values), loop).result()
 
     # Not a shared pool: its threads could all be waiting for a lock whose holder needs one.
     thread = ThreadPoolExecutor(1, "betimes-link")
-    outcome = loop.run_in_executor(thread, operation, Link(dialect, run, None, is_numbered))
+    outcome = loop.run_in_executor(thread, operation, replace(link, run=run, driver=None))
     thread.shutdown(wait=False)
     try:
         return await asyncio.shield(outcome)
@@ -91,7 +93,8 @@ async def run_through(connection: Connection, operation: Callable[[Link], R]) ->
 
 async def _async_driver(
     connection: Connection,
-) -> tuple[str, bool, Callable[[str, Values], Coroutine[Any, Any, Result]]]:
+) -> tuple[Link, Callable[[str, Values], Coroutine[Any, Any, Result]]]:
+    """A link that only describes the connection, and the function that runs its statements."""
     if _is(connection, "psycopg", "AsyncConnection"):
 
         async def execute(sql: str, values: Values) -> Result:
@@ -99,7 +102,7 @@ async def _async_driver(
                 await cursor.execute(sql, values)
                 return Result(await cursor.fetchall() if cursor.description else [], 0)
 
-        return "postgresql", False, execute
+        return _dbapi("postgresql", connection, connection.cursor), execute
     if not _is(connection, "sqlalchemy.ext.asyncio", "AsyncConnection"):
         connection = await connection.connection()
     link = _sqlalchemy(connection.sync_connection)
@@ -108,7 +111,7 @@ async def _async_driver(
         result: Result = await connection.run_sync(lambda _: link.run(sql, values))
         return result
 
-    return link.dialect, link.is_numbered, delegate
+    return link, delegate
 
 
 def _is(value: object, module: str, *names: str) -> bool:
@@ -122,7 +125,11 @@ def _dbapi(dialect: str, driver: Any, new_cursor: Callable[[], Any]) -> Link:
             cursor.execute(sql, values)
             return Result(cursor.fetchall() if cursor.description else [], cursor.rowcount)
 
-    return Link(dialect, run, driver)
+    return Link(dialect, run, driver, endpoint=partial(_endpoint, driver))
+
+
+def _endpoint(driver: Any) -> Endpoint:
+    return driver.info.host, driver.info.port, driver.info.dbname
 
 
 def _sqlite(connection: sqlite3.Connection) -> Link:
@@ -145,9 +152,15 @@ def _sqlalchemy(connection: Connection) -> Link:
         result = connection.exec_driver_sql(sql, tuple(values) if type(values) is list else values)
         return Result(result.fetchall() if result.returns_rows else [], result.rowcount)
 
-    dialect = connection.dialect
+    def endpoint() -> Endpoint:
+        if hasattr(driver, "info"):
+            return _endpoint(driver)
+        url = connection.engine.url
+        return url.host or "", url.port or 5432, url.database or ""
+
+    dialect, driver = connection.dialect, connection.connection.driver_connection
     is_numbered = dialect.paramstyle == "numeric_dollar"
-    return Link(dialect.name, run, connection.connection.driver_connection, is_numbered)
+    return Link(dialect.name, run, driver, is_numbered, endpoint=endpoint)
 
 
 def _django(connection: Connection) -> Link:
@@ -162,4 +175,4 @@ def _django(connection: Connection) -> Link:
         with connection.wrap_database_errors:
             return raw.run(sql, values)
 
-    return Link(raw.dialect, run, raw.driver)
+    return replace(raw, run=run)

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 from cronsim import CronSim, CronSimError
 
-from betimes.clock import SECOND
+from betimes.clock import HOUR, SECOND
 from betimes.errors import InvalidJob, shown
 from betimes.times import to_datetime
 
@@ -18,6 +18,12 @@ PREFIX = "cron:"
 
 GRACE = 5 * SECOND
 """With `missed="skip"`, a tick still runs when it is no later than this."""
+
+SMALL_STEP = 60 * SECOND
+LARGE_STEP = 3 * HOUR
+"""When the clock goes back, a schedule waits for it, so that no tick runs twice. It starts afresh
+instead after a large step, and after a smaller one back over ticks that never ran.
+"""
 
 _NICKNAMES = {
     "@hourly": "0 * * * *",
@@ -37,11 +43,27 @@ class Schedule(msgspec.Struct, frozen=True):
 
     def following(self, after: int) -> int | None:
         """The first tick later than `after`."""
-        for local in CronSim(self.cron, to_datetime(after).astimezone(ZoneInfo(self.tz))):
+        fields = self.cron.split()
+        if len(fields) != 6:
+            return self._following(self.cron, after)
+        # cronsim allows for clock changes only with five fields, so the seconds are added here.
+        minutes = " ".join(fields[1:])
+        seconds = sorted(CronSim(self.cron, to_datetime(after)).seconds)
+        minute = self._following(minutes, after - seconds[-1] * SECOND)
+        if minute is None:
+            return None
+        return next(tick for second in seconds if (tick := minute + second * SECOND) > after)
+
+    def _following(self, cron: str, after: int) -> int | None:
+        for local in CronSim(cron, to_datetime(after).astimezone(ZoneInfo(self.tz))):
             # Inside an hour that the clocks repeat, cronsim may give an instant that has passed.
             if (tick := round(local.astimezone(UTC).timestamp()) * SECOND) > after:
                 return tick
         return None
+
+    def retries_end_at(self, tick: int) -> int | None:
+        """A tick gives way to the next, unless every tick must run."""
+        return None if self.missed == "all" else self.following(tick)
 
     def next_run(self, after: int, now: int) -> int | None:
         """The tick to run next, when all up to `after` have been dealt with."""
@@ -70,6 +92,32 @@ class Plan(msgspec.Struct, frozen=True):
     job: int | None = None
     tick: int = 0
     """The tick that `job` is for."""
+    unbroken_since: int = 0
+    """No tick has been passed over since this time."""
+    rewound_from: int = 0
+    """How far the schedule had come when the clock went back, until it is that far again."""
+
+    @property
+    def reached(self) -> int:
+        return max(self.after, self.tick)
+
+    def with_job(self, job: int, tick: int) -> "Plan":
+        is_next = self.schedule.following(self.after) == tick
+        since = self.unbroken_since if is_next else tick
+        rewound_from = self.rewound_from if tick < self.rewound_from else 0
+        return Plan(self.schedule, self.after, job, tick, since, rewound_from)
+
+    def corrected(self, now: int) -> "Plan | None":
+        """The plan to follow instead, if the clock has been wrong. It has no job."""
+        if 0 < self.rewound_from <= now:
+            # The clock has leapt to where it was, so the ticks in between have had their run.
+            after = max(self.reached, self.rewound_from)
+            return Plan(self.schedule, after, unbroken_since=after)
+        back = self.reached - now
+        if back > LARGE_STEP or (back > SMALL_STEP and now < self.unbroken_since):
+            rewound_from = self.rewound_from or self.reached
+            return Plan(self.schedule, now, unbroken_since=now, rewound_from=rewound_from)
+        return None
 
 
 def check_schedule(cron: object, tz: object, missed: object, now: int) -> Schedule:

@@ -1,6 +1,6 @@
 """Holding and releasing, as Python, HTTP and the command line all do it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from betimes import offers
 from betimes.errors import InvalidJob, shown
@@ -16,11 +16,24 @@ def names_for(store: Store, tasks: Mapping[str, Definition[...]], task: str | No
         return [holds.EVERYTHING]
     check_name("task", task)
     settings = store.settings()
-    meanings = {name: offer.target.task for name, offer in offers.announced(settings).items()}
-    meanings |= {name: each.name for each in tasks.values() for name in each.names}
-    if task in meanings:
-        return sorted(name for name in meanings if meanings[name] == meanings[task])
+    # The code may be older or newer than what workers have announced, so both count.
+    meanings = [(name, offer.target.task) for name, offer in offers.announced(settings).items()]
+    meanings += [(name, each.name) for each in tasks.values() for name in each.names]
+    if any(task == name for name, _ in meanings):
+        names = {task}
+        while more := {n for pair in meanings if names.intersection(pair) for n in pair} - names:
+            names |= more
+        return sorted(names)
     if task in holds.read(settings) or store.page(Filter(task=task), MAX_ID, 1)[0]:
         return [task]
-    known = ", ".join(sorted(set(meanings.values()))) or "none"
+    known = ", ".join(sorted({meaning for _, meaning in meanings})) or "none"
     raise InvalidJob(f"task {shown(task)} is unknown, and no job has it; the tasks are: {known}")
+
+
+def extend_to_aliases(store: Store, tasks: Iterable[Definition[...]]) -> None:
+    """Make a hold on any name of a task cover them all. Call before the first claim."""
+    held = holds.read(store.settings()).keys()
+    for task in tasks:
+        if not held.isdisjoint(task.names) and not held >= set(task.names):
+            with store.edit() as edit:
+                holds.extend(edit, task.names)

@@ -127,7 +127,8 @@ class Jobs:
         A negative shift brings it forward, at most to now. A paused job stays paused, with a new
         remainder.
         """
-        now = 0 if shift is not None else self._client.store.now()
+        link = self._client.link(connection, writes=False)
+        now = 0 if shift is not None else self._client.store.now(link)
         return self._change(ref, rescheduling(delay, at, shift, now), connection)
 
     def pause(self, ref: Ref, *, connection: Connection = None) -> Job:

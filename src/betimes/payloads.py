@@ -27,7 +27,16 @@ def encode(field: str, value: object) -> str:
         raise InvalidJob(f"{field} cannot be stored as JSON: {error}") from None
     if len(data) > MAX_DEPTH:
         _check_limits(field, data)
-    return data.decode()
+    try:
+        return data.decode()
+    except UnicodeError as error:
+        raise InvalidJob(f"{field} is not valid JSON: {error}") from None
+
+
+def encode_checked(field: str, value: object) -> str:
+    """As `encode`, and read it back, because a `msgspec.Raw` is written whatever it holds."""
+    decode(field, text := encode(field, value), _ANY)
+    return text
 
 
 def compact(field: str, raw: msgspec.Raw) -> str:

@@ -12,6 +12,7 @@ from betimes import calls
 from betimes.app import App
 from betimes.clock import DAY, Clock
 from betimes.errors import InvalidJob, StoreBusy, StoreError
+from betimes.holding import extend_to_aliases
 from betimes.pipeline.loops import within
 from betimes.pipeline.tickets import Failure
 from betimes.retries import Retry
@@ -71,6 +72,7 @@ class VirtualClock:
         self._thread = stack.enter_context(ThreadPoolExecutor(1, "betimes-testing"))
         self._loop = asyncio.Runner()
         stack.callback(lambda: self._thread.submit(self._loop.close).result())
+        extend_to_aliases(self._store, app.tasks.values())
         self._ticker = Ticker(app.client, app.tasks.values(), watch=DAY)
         self._ticker.deploy()
 

@@ -9,7 +9,10 @@ from typing import Any
 from betimes import connections
 from betimes.clock import SECOND
 from betimes.connections import Connection
+from betimes.errors import StoreBusy
+from betimes.pipeline.signals import Verdict
 from betimes.store import Claim, Link, Outcome, Store
+from betimes.store.troubles import Trouble, trouble_in
 
 Opener = Callable[[], AbstractContextManager[Any]]
 
@@ -29,11 +32,27 @@ class JobTransaction:
         self._connection: Connection = None
         self._turn = ExitStack()
         self._has_turn = False
+        self._excused: set[Trouble] = {"conflict", "outage"}
         self._transaction = ExitStack()
         self._guard = ExitStack()
 
     def run(self, handler: Callable[[], str | None]) -> None:
-        """Call a handler that gives its result as JSON. If this returns, the jobs are done."""
+        """Call a handler that gives its result as JSON. If this returns, the jobs are done.
+
+        It raises `StoreBusy` if the database ended the transaction, through no fault of the job's.
+        """
+        try:
+            self._run(handler)
+        except Exception as error:
+            if isinstance(error, Verdict | StoreBusy) or (found := trouble_in(error)) is None:
+                raise
+            trouble, cause = found
+            if trouble not in self._excused:
+                raise
+            reason = " ".join(str(cause).split())
+            raise StoreBusy(f"the database ended the job's transaction: {reason}") from error
+
+    def _run(self, handler: Callable[[], str | None]) -> None:
         error = None
         token = active.set(self)
         with self._turn, self._transaction:
@@ -83,8 +102,15 @@ class JobTransaction:
                 self._enter(manager)
                 if is_eager:
                     self.open()
-            result = handler()
+            try:
+                result = handler()
+            except Exception as error:
+                # The handler may use other databases too, whose outages are ordinary errors.
+                if not isinstance(error, StoreBusy) and trouble_in(error) and self._is_usable():
+                    self._excused.remove("outage")
+                raise
             link = self.open()
+        self._excused.add("idle")
         # Only now, when the guard has found the transaction to be the one that the handler used.
         with self.store.edit(link) as edit:
             now = edit.now
@@ -95,6 +121,13 @@ class JobTransaction:
             ]
             if edit.settle(ends) < len(ends):
                 raise RuntimeError("the job has gone to another worker, so nothing is kept")
+
+    def _is_usable(self) -> bool:
+        try:
+            self.store.now(self.open())
+        except Exception:
+            return False
+        return True
 
     def _take_turn(self) -> None:
         if not self._has_turn:

@@ -75,7 +75,7 @@ def test_the_dashboards_ended_sessions_leave_the_store(either):
     for id, until in {"expired": now - 5, "signed out": now + 60, "live": now + 60}.items():
         sessions.add(id, until)
     sessions.remove("signed out")
-    assert store.prune(10) == 2 and sessions.has("live")
+    assert store.prune(10).count == 2 and sessions.has("live")
 
 
 def test_the_counters_expired_sessions_leave_the_store(either):

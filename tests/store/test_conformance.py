@@ -9,6 +9,7 @@ from betimes import App, InvalidJob, KeyHeld, TooLate, WrongState
 from betimes.clock import DAY, HOUR, SECOND
 from betimes.store import Filter, Named, Once, Outcome, controls
 from betimes.store.changes import change, change_once, update_setting
+from betimes.store.records import Pruned
 from tests.store.support import FAR, NOW, add, claim, ids, job, peer
 
 
@@ -38,7 +39,7 @@ def test_ids_are_not_reused_after_a_delete(store):
 def test_ids_are_not_reused_after_pruning(store, worker):
     [first] = add(store, job(retain=0))
     store.settle([Outcome(claim(store, worker)[0], "done")])
-    assert store.prune(10) == 1 and add(store, job())[0] > first
+    assert store.prune(10).count == 1 and add(store, job())[0] > first
 
 
 def test_a_refused_request_stores_nothing_and_spares_its_group(store):
@@ -264,9 +265,9 @@ def test_pruning_takes_only_done_and_cancelled_jobs_past_their_time(store, worke
     cancelled, waiting = add(store, job(), job())
     change(store, cancelled, controls.cancel)
     time.advance(3599)
-    assert store.prune(10) == 0
+    assert store.prune(10).count == 0
     time.advance(1)
-    assert [store.prune(1), store.prune(1), store.prune(1)] == [1, 1, 0]
+    assert [store.prune(1).count, store.prune(1).count, store.prune(1).count] == [1, 1, 0]
     assert store.get(done) is None
     assert ids(store.page(Filter(), FAR, 10)[0]) == [waiting, longer, failed]
 
@@ -301,9 +302,9 @@ def test_a_receipt_and_its_effect_are_stored_together_or_not_at_all(store):
 def test_a_receipt_is_kept_for_a_day(store, time):
     assert change_once(store, 1, controls.cancel, once("a")).expires_at == NOW + DAY
     time.advance(86_399)
-    assert store.prune(10) == 0
+    assert store.prune(10).count == 0
     time.advance(1)
-    assert store.prune(10) == 1 and store.receipt("a") is None
+    assert store.prune(10).count == 1 and store.receipt("a") is None
 
 
 def test_filters_take_their_text_literally(store):
@@ -337,3 +338,81 @@ def test_making_a_store_is_logged_with_its_place_and_opening_one_is_not(db, capl
         (app := App(db)).jobs.count()
         app.close()
     assert caplog.messages == [f"created new tables for Betimes in {app.client.store.location}"]
+
+
+def test_pruning_takes_few_large_jobs_at_a_time(store, worker):
+    text = f'"{"x" * 1_000_000}"'
+    add(store, *[job(retain=0, payload=text)] * 10, *[job(retain=0)] * 10)
+    while claims := claim(store, worker):
+        results = [None if each.payload == text else text for each in claims]
+        store.settle([Outcome(c, "done", result=r) for c, r in zip(claims, results, strict=True)])
+    assert [store.prune(100) for _ in range(3)] == [Pruned(9, True)] * 2 + [Pruned(2, False)]
+
+
+def test_pruning_takes_few_large_receipts_at_a_time(store, time):
+    store.add([Named([], Once(f"{n}", b"", lambda *_: (200, bytes(3_000_000)))) for n in range(4)])
+    time.advance(86_400)
+    assert [store.prune(100) for _ in range(2)] == [Pruned(3, True), Pruned(1, False)]
+
+
+def test_replace_cancels_every_waiting_job_of_its_key(store, worker):
+    waiting = []
+    for kind in ("retry", "retry", "unstarted"):
+        waiting += add(store, job(key="k", queue=f"task:{len(waiting)}"))
+        [taken] = claim(store, worker, queue=f"task:{len(waiting) - 1}")
+        store.settle([Outcome(taken, kind, retry_at=FAR)])
+    change(store, waiting[0], controls.pause)
+    [new] = add(store, job(key="k", if_exists="replace"))
+    assert [store.get(id).state for id in (*waiting, new)] == ["cancelled"] * 3 + ["scheduled"]
+
+
+@pytest.mark.parametrize(
+    "end", ["retry", "unstarted", "evicted", "left", "put back", "done", "failed"]
+)
+def test_a_job_that_is_replaced_while_it_runs_never_begins_again(store, join, end):
+    old, follower = add(store, job(key="k", lane="a"), job(lane="a"))
+    store.heads(FAR)
+    [running] = claim(store, worker := join())
+    # The replacement may be gone by the time that the old job ends.
+    change(store, add(store, job(key="k", if_exists="replace"))[0], controls.delete)
+    {
+        "evicted": lambda: store.evict(peer(store, worker)),
+        "left": lambda: store.leave(worker),
+        "put back": lambda: store.put_back(worker, [old]),
+    }.get(end, lambda: store.settle([Outcome(running, end, NOW, NOW, retry_at=NOW)]))()
+    assert store.get(old).state == (end if end in ("done", "failed") else "cancelled")
+    store.heads(FAR)
+    assert ids(claim(store, join())) == [follower]
+
+
+def test_a_retry_for_the_stores_own_trouble_spends_no_attempt(store, worker):
+    add(store, job())
+    store.settle([Outcome(claim(store, worker)[0], "retry", retry_at=NOW, spends_attempt=False)])
+    assert claim(store, worker)[0].attempt == 1
+
+
+def test_only_the_named_jobs_of_that_worker_are_put_back(store, worker, join):
+    first, second, others = add(store, job(), job(), job())
+    claim(store, worker, limit=2), claim(store, join())
+    assert store.claimed_by(worker) == {first, second}
+    assert store.put_back(worker, [first, others]) == 1
+    assert [(each.id, each.attempt) for each in claim(store, worker)] == [(first, 1)]
+
+
+@pytest.mark.parametrize("limit", [1, 3, 100])
+def test_lanes_are_paged_whole(store, worker, limit):
+    added = add(store, *(job(lane=lane) for lane in "abbbbbcdeeffffgh"), job())
+    store.heads(FAR)
+    [running] = claim(store, worker, limit=1)
+    pages, after = [], ""
+    while page := store.lane_jobs(after, limit):
+        pages.append(page)
+        after = max(record.lane for record in page)
+    assert sorted(id for page in pages for id in ids(page)) == added[1:-1]
+    assert running.lane == "a" and (len(pages) == 1) == (limit == 100)
+
+
+def test_a_stored_result_that_is_not_json_hides_no_job(store, worker):
+    [id] = add(store, job())
+    store.settle([Outcome(claim(store, worker)[0], "done", result="{oops")])
+    assert store.get(id).job(NOW).result == "{oops"

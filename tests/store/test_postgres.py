@@ -93,7 +93,7 @@ def test_a_user_needs_only_a_schema_that_was_made_for_it(url):
     with pytest.raises(StoreError, match="permission denied"):
         app.jobs.count()
     query(url, f"CREATE SCHEMA betimes AUTHORIZATION {name}")
-    assert noop_on(app).enqueue().id == 1 and app.client.store.prune(1) == 0
+    assert noop_on(app).enqueue().id == 1 and app.client.store.prune(1).count == 0
 
 
 def test_an_encoding_that_cannot_hold_all_text_is_refused(postgresql):

@@ -26,6 +26,7 @@ _SQLITE = {
     "locked": "",
     "begun": "SELECT 1 FROM sqlite_master WHERE name = 'betimes_counter_migrations'",
     "alone": "SELECT 1",
+    "replicate_imports": "SELECT 1",
 }
 _POSTGRESQL = {
     "counter": "betimes.counter_",
@@ -37,6 +38,7 @@ _POSTGRESQL = {
     "locked": "FOR UPDATE",
     "begun": "SELECT 1 WHERE to_regclass('betimes.counter_migrations') IS NOT NULL",
     "alone": "SELECT pg_advisory_xact_lock(1113944163, 0)",
+    "replicate_imports": "ALTER TABLE betimes.counter_imports REPLICA IDENTITY FULL",
 }
 
 

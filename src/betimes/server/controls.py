@@ -19,6 +19,7 @@ from betimes.server.idempotency import Name
 from betimes.server.problems import problem
 from betimes.server.replies import Reply
 from betimes.store import Control, Edit, Once, Record, changes, controls, holds
+from betimes.store.shifting import give_back_time
 from betimes.times import parse_duration, parse_instant, to_datetime
 
 _Unset = msgspec.UnsetType
@@ -140,7 +141,7 @@ def _release(app: App, request: Request) -> Reply:
     if name is not None and (receipt := store.receipt(name.key)):
         return name.answer(receipt)
     names = names_for(store, app.tasks, asked.task)
-    count = holds.give_back_time(store, names) if asked.shift else 0
+    count = give_back_time(store, names) if asked.shift else 0
 
     def lift(edit: Edit) -> object:
         holds.lift(edit, names)

@@ -28,6 +28,10 @@ def jobs_of(requests: Sequence[Request]) -> list[NewJob]:
     return [job for each in requests for job in (each.jobs if isinstance(each, Named) else each)]
 
 
+def keys_to_replace(jobs: Sequence[NewJob]) -> set[str]:
+    return {job.key for job in jobs if job.key is not None and job.if_exists == "replace"}
+
+
 def names_of(requests: Sequence[Request]) -> list[str]:
     return list({each.once.key for each in requests if isinstance(each, Named)})
 
@@ -36,27 +40,40 @@ class Admission:
     """Works out, in memory, the rows that a group of requests adds and cancels.
 
     `known` maps each key in the group to the job that it refers to, and `receipts` each name that
-    has one. The store must keep both from changing until it has written `added`, `replaced` and
-    `issued`, in that order. `ids` has one for each job, in rising order. `skew` is how far the
-    store's clock is ahead of the callers'.
+    has one. `unfinished` has the waiting and running jobs of the `keys_to_replace`. The store must
+    keep these from changing until it has written `added`, `replaced`, `replaced_running` and
+    `issued`, in that order. `ids` has one for each job, in rising order. `shifted_at` is the
+    instant of the last release that shifted jobs. `skew` is how far the store's clock is ahead of
+    the callers'.
     """
 
     def __init__(
         self,
         known: dict[str, Record],
+        unfinished: Sequence[Record],
         receipts: dict[str, Receipt],
         ids: Sequence[int],
         now: int,
+        shifted_at: int,
         skew: int = 0,
     ) -> None:
         self.added: list[Record] = []
         self.replaced: list[Record] = []
+        self.replaced_running: list[int] = []
+        """These cannot be cancelled yet. The store does that if they come back to wait."""
         self.issued: list[Receipt] = []
         self._known = known
         self._receipts = receipts
         self._ids = ids
         self._now = now
         self._skew = skew
+        # An instant that is still to come was read from a wrong clock.
+        self._shifted_at = shifted_at if shifted_at <= now else 0
+        self._begun: dict[str | None, list[Record]] = {}
+        """For each key, its unfinished jobs that have been claimed, and so no longer hold it."""
+        for record in unfinished:
+            if not record.holds_key:
+                self._begun.setdefault(record.key, []).append(record)
 
     def admit(self, request: Request) -> Answer:
         """Take all of a request or none of it. A refusal leaves the other requests as they are."""
@@ -88,13 +105,23 @@ class Admission:
                         )
                     continue
                 replaced.append(controls.cancel(other, self._now))
-            record = job.record(self._ids[used], self._skew)
+            skew = self._skew
+            if job.lane is not None and job.is_delay:
+                # A call that began before a release counts from it, as the jobs ahead of it do.
+                skew = max(skew, self._shifted_at - job.created_at)
+            record = job.record(self._ids[used], skew)
             used += 1
             answers.append(Accepted(record, True))
             if job.key is not None:
                 keys[job.key] = record
         self._known.update(keys)
         self.added += [answer.record for answer in answers if answer.created]
+        for key in keys_to_replace(request) if self._begun else ():
+            for record in self._begun.pop(key, ()):
+                if record.state == "running":
+                    self.replaced_running.append(record.id)
+                else:
+                    replaced.append(controls.cancel(record, self._now))
         if replaced:
             self.replaced += replaced
             latest = {record.id: record for record in replaced}

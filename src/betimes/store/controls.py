@@ -31,13 +31,13 @@ def cancel(record: Record, now: int) -> Record:
 
 def pause(record: Record, now: int) -> Record:
     _require("pause", record, now)
-    return replace(record, state="paused", frozen=record.remaining(now), keeps_turn=False)
+    return replace(record, state="paused", frozen=record.countdown(now), keeps_turn=False)
 
 
 def resume(record: Record, now: int) -> Record:
     _require("resume", record, now)
-    run_at = now + record.remaining(now)
-    due_at = record.due_at if record.attempt else run_at
+    run_at = now + record.countdown(now)
+    due_at = record.due_at + (0 if record.attempt else run_at - record.run_at)
     return replace(record, state="scheduled", frozen=None, run_at=run_at, due_at=due_at, set_at=now)
 
 
@@ -64,7 +64,7 @@ def move(due_at: int, asked_at: int) -> Control:
     def control(record: Record, now: int) -> Record:
         _require("reschedule", record, now)
         if record.state == "paused":
-            return replace(record, frozen=max(due_at - asked_at, 0))
+            return replace(record, frozen=due_at - asked_at)
         return replace(record, due_at=due_at, run_at=due_at, set_at=asked_at)
 
     return control
@@ -75,11 +75,11 @@ def shift(by: int) -> Control:
         _require("reschedule", record, now)
         if record.remaining(now) + by > MAX_DELAY:
             raise InvalidJob(f"shift would put job {record.id} over 100 years from now")
-        if record.state == "paused":
-            return replace(record, frozen=max(record.remaining(now) + by, 0))
         # Speeding up an overdue job must not cost it its place in the queue.
-        due_at = max(record.run_at + by, min(record.run_at, now))
-        return replace(record, due_at=due_at, run_at=due_at)
+        left = max(record.countdown(now) + by, min(record.countdown(now), 0))
+        if record.state == "paused":
+            return replace(record, frozen=left)
+        return replace(record, due_at=now + left, run_at=now + left)
 
     return control
 

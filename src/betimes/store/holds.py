@@ -2,13 +2,8 @@
 
 from collections.abc import Collection, Mapping
 
-from msgspec.structs import replace
-
 from betimes.store import queues
-from betimes.store.filters import Filter
-from betimes.store.protocol import Edit, Store
-from betimes.store.records import CRON_LANE, Record
-from betimes.store.sweeps import Sweep
+from betimes.store.protocol import Edit
 
 PREFIX = "hold:"
 EVERYTHING = ""
@@ -39,30 +34,13 @@ def place(edit: Edit, tasks: Collection[str]) -> int:
     return min(map(int, since.values()))
 
 
+def extend(edit: Edit, names: Collection[str]) -> None:
+    """If any of these names is held, hold the others too, as from the same time."""
+    times = [since for name in names if (since := edit.setting(PREFIX + name))]
+    for name in names if times else ():
+        edit.put_setting(PREFIX + name, min(times, key=int))
+
+
 def lift(edit: Edit, tasks: Collection[str]) -> None:
     for task in tasks:
         edit.put_setting(PREFIX + task, None)
-
-
-def give_back_time(store: Store, tasks: Collection[str]) -> int:
-    """Move each timer on by as long as it has been held, and count them.
-
-    A timer then counts from this instant, so doing it again, as after a crash, adds only the time
-    in between.
-    """
-    held = read(store.settings())
-
-    def control(record: Record, now: int) -> Record:
-        since = min(held.get(EVERYTHING, now), held.get(record.task, now))
-        by = now - max(since, record.set_at or record.created_at)
-        # A tick belongs to its time of day.
-        if by <= 0 or (record.lane or "").startswith(CRON_LANE):
-            return record
-        due_at = record.due_at + (0 if record.attempt else by)
-        return replace(record, due_at=due_at, run_at=record.run_at + by, set_at=now)
-
-    return sum(
-        Sweep(Filter(task=task or None), ("scheduled",), lambda _: control).run(store)
-        for task in tasks
-        if task in held
-    )

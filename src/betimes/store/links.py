@@ -4,9 +4,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from betimes.errors import InvalidJob
+from betimes.errors import InvalidJob, StoreError
 
 Values = Sequence[object] | Mapping[str, object]
+
+Endpoint = tuple[str, int, str]
+"""A host, a port and a database's name."""
 
 HAND_COMMIT = (
     "a transactional handler must not commit or roll back; return to commit with the job's "
@@ -56,6 +59,8 @@ class Link:
     """Whether a PostgreSQL driver marks parameters as `$1`, rather than `%s`."""
     is_guarded: bool = False
     """Whether this is a handler's transaction, and so known to be open and on the store."""
+    endpoint: Callable[[], Endpoint] | None = None
+    """Gives what a PostgreSQL connection has dialled."""
 
     def execute(self, sql: str, values: Values = (), /) -> Result:
         return self.run(sql, values)
@@ -70,3 +75,10 @@ def elsewhere(there: str, store: str) -> InvalidJob:
 
 def not_in_transaction() -> InvalidJob:
     return InvalidJob("transactional gave a connection that commits each statement by itself")
+
+
+def rolled_back() -> StoreError:
+    return StoreError(
+        "the transaction was rolled back, by an error that the block caught or by hand, so it is "
+        "not stored; to go on after an error, put the statement in a savepoint"
+    )

@@ -1,6 +1,6 @@
 """What a store must do. The tests in `tests/store` hold every store to it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Literal, Protocol
 
@@ -12,7 +12,7 @@ from betimes.store.filters import Filter, Search
 from betimes.store.links import Link
 from betimes.store.rates import Rate
 from betimes.store.receipts import Receipt
-from betimes.store.records import Claim, Outcome, Peer, Record, Want
+from betimes.store.records import Claim, Outcome, Peer, Pruned, Record, Want
 
 Use = Literal["read", "write", "synced"]
 
@@ -33,6 +33,9 @@ class Edit(Protocol):
 
     def get_many(self, ids: Sequence[int]) -> list[Record]:
         """The jobs that still exist, without their payloads, results and errors."""
+
+    def count_that_fit(self, ids: Sequence[int]) -> int:
+        """How many of these jobs, from the first, are small enough to change in one transaction."""
 
     def update(self, records: Sequence[Record]) -> None:
         """Write the fields that a control can change."""
@@ -77,7 +80,7 @@ class Store(Protocol):
 
     # For callers
 
-    def now(self) -> int:
+    def now(self, link: Link | None = None) -> int:
         """The store's time, read afresh."""
 
     def add(self, requests: Sequence[Request]) -> list[Answer]:
@@ -106,6 +109,15 @@ class Store(Protocol):
     def find(self, search: Search, link: Link | None = None) -> list[tuple[str, int]]:
         """The next jobs of a search, each as the `key` and the `id` from which to go on."""
 
+    def lane_jobs(self, after: str, limit: int) -> list[Record]:
+        """All scheduled jobs of the next lanes by name, as `Edit.get_many` gives them.
+
+        It takes whole lanes, until it has about `limit` jobs.
+        """
+
+    def await_lane_additions(self) -> None:
+        """Wait for the open transactions that have added a job to a lane."""
+
     def receipt(self, key: str) -> Receipt | None: ...
 
     # For transactional handlers
@@ -130,6 +142,9 @@ class Store(Protocol):
         A job is not to be claimed while it is behind another in its lane, or under a hold.
         """
 
+    def is_held(self, queue: str, until: int) -> bool:
+        """Whether every job of a queue that is due by `until` has a task that is under a hold."""
+
     def claim(self, worker: int, wants: Sequence[Want], until: int) -> list[list[Claim]]:
         """For each want, take due jobs by priority, time and id, and then those due by `until`.
 
@@ -147,6 +162,12 @@ class Store(Protocol):
 
     def settle(self, outcomes: Sequence[Outcome]) -> int:
         """Record the outcomes whose claims still stand, and return how many did."""
+
+    def claimed_by(self, worker: int) -> set[int]:
+        """The ids of the jobs that are running in a worker."""
+
+    def put_back(self, worker: int, ids: Collection[int]) -> int:
+        """Free those of these jobs that a worker has, with no attempt spent, and count them."""
 
     def join(self, lease: int, serves: Sequence[str], wake: Callable[[], None]) -> int:
         """Register a worker, and return its id, which is never reused.
@@ -170,10 +191,10 @@ class Store(Protocol):
     def leave(self, worker: int) -> int:
         """Remove a worker that joined through this object. Put back and count its jobs."""
 
-    def prune(self, limit: int) -> int:
+    def prune(self, limit: int) -> Pruned:
         """Delete up to `limit` done and cancelled jobs past their `retain`, and as many receipts.
 
-        Returns the larger of the two counts.
+        It takes fewer if they are large.
         """
 
     # For operators and tests

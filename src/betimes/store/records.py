@@ -10,8 +10,8 @@ from betimes.job import STATES, IfExists, Job, State
 from betimes.times import to_datetime
 from betimes.urls import masked
 
-PAGE_BYTES = CLAIM_BYTES = 8 << 20
-"""A page of jobs, or one queue's claims, is cut short once it holds this much."""
+PAGE_BYTES = CLAIM_BYTES = WRITE_BYTES = 8 << 20
+"""A page of jobs, one queue's claims or a batch of changes is cut short once it holds this much."""
 
 WAKE_WITHIN = SECOND // 2
 """Workers poll twice in this span, so a job that is further off needs no wake-up."""
@@ -20,10 +20,21 @@ MAX_ID = 2**63 - 1
 
 KEPT_FAILURES = 5
 
+SHIFTED_AT = "shifted_at"
+"""The setting that has the instant of the last release that shifted jobs."""
+
 CRON_LANE = "cron:"
 """Followed by a task's name: the lane of its ticks."""
 
-_decode = msgspec.json.Decoder().decode
+_ANY = msgspec.json.Decoder()
+
+
+def _decode(text: str) -> object:
+    """A stored value that is not JSON is given as its text, so that it hides no other job."""
+    try:
+        return _ANY.decode(text)
+    except (msgspec.DecodeError, RecursionError):
+        return text
 
 
 class FailedAttempt(msgspec.Struct, frozen=True, array_like=True):
@@ -53,7 +64,7 @@ class Record(msgspec.Struct, frozen=True, array_like=True, gc=False):
     payload: str
     attempt: int = 0
     frozen: int | None = None
-    """The time that was left when the job was paused or cancelled."""
+    """The time that was left when the job was paused or cancelled. See `countdown`."""
     started_at: int | None = None
     finished_at: int | None = None
     result: str | None = None
@@ -77,10 +88,12 @@ class Record(msgspec.Struct, frozen=True, array_like=True, gc=False):
         is_behind = self.lane is not None and self.state == "scheduled" and not self.keeps_turn
         return "behind" if is_behind else self.state
 
+    def countdown(self, now: int) -> int:
+        """The time until the next attempt. Negative if it is overdue, or was when paused."""
+        return self.run_at - now if self.state == "scheduled" else self.frozen or 0
+
     def remaining(self, now: int) -> int:
-        if self.state != "scheduled":
-            return self.frozen or 0
-        return self.run_at - now if self.run_at > now else 0
+        return max(self.countdown(now), 0)
 
     def job(self, now: int) -> Job:
         created_at = to_datetime(self.created_at)
@@ -212,8 +225,21 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
     result: str | None = None
     error: str | None = None
     retry_at: int = 0
+    spends_attempt: bool = True
+    """False for a retry after the store's own trouble, which is no fault of the job's."""
     sequel: Callable[[Job], NewJob] | None = None
     """Makes a job of the failed one, to be stored in the same transaction as the failure."""
+
+
+class Pruned(msgspec.Struct, frozen=True):
+    count: int
+    """Rows, in the table that lost the most."""
+    has_more: bool
+    """Whether a limit ended the batch, so that another should follow soon."""
+
+    @classmethod
+    def of_all(cls, *tables: "Pruned") -> "Pruned":
+        return cls(max(each.count for each in tables), any(each.has_more for each in tables))
 
 
 class Peer(msgspec.Struct, frozen=True):

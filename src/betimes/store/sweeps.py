@@ -46,7 +46,7 @@ class Sweep:
         while found := self._find(store, progress, link):
             with store.edit(link) as edit:
                 progress = self._apply(edit, progress, found)
-            if len(found) < BATCH:
+            if _is_finished(progress, found):
                 break
             if link is None:
                 time.sleep(REST)
@@ -67,7 +67,7 @@ class Sweep:
                 if edit.receipt(once.key) != seen:
                     continue
                 progress = self._apply(edit, progress, found)
-                if len(found) < BATCH:
+                if _is_finished(progress, found):
                     edit.issue(once.receipt(progress.count, edit.now))
                 else:
                     body = msgspec.json.encode(progress)
@@ -82,6 +82,7 @@ class Sweep:
     def _apply(self, edit: Edit, progress: _Progress, found: list[tuple[str, int]]) -> _Progress:
         if not found:
             return progress
+        found = found[: edit.count_that_fit([id for _, id in found])]
         control = self.control_at(progress.instant)
         changed: list[Record] = []
         deleted: list[Record] = []
@@ -110,10 +111,15 @@ def pages(store: Store) -> Iterator[list[Record]]:
             yield records
 
 
+def _is_finished(progress: _Progress, found: list[tuple[str, int]]) -> bool:
+    """Whether the search has run out, and the last batch was not cut short by its jobs' size."""
+    return not found or (len(found) < BATCH and found[-1] == (progress.key, progress.id))
+
+
 def _begin(store: Store, link: Link | None) -> _Progress:
     if link is not None:
         # On SQLite, a transaction that reads first cannot wait for the write lock later.
         with store.edit(link):
             pass
     newest, _ = store.page(Filter(), MAX_ID, 1, link)
-    return _Progress(store.now(), newest[0].id if newest else 0)
+    return _Progress(store.now(link), newest[0].id if newest else 0)

@@ -3,19 +3,23 @@
 import logging
 import time
 import traceback
+from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
 from betimes.calls import stored
-from betimes.clock import SECOND, Clock
+from betimes.clock import MILLISECOND, SECOND, Clock
+from betimes.cron import Schedule
 from betimes.errors import StoreBusy
 from betimes.job import Job
 from betimes.pipeline.signals import Verdict, WorkerLost
 from betimes.pipeline.tickets import Failure
-from betimes.retries import DEFAULT_BACKOFF, Backoff, Fail, Retry
+from betimes.retries import DEFAULT_BACKOFF, Backoff, Fail, Retry, doubling
 from betimes.store import Claim, NewJob, Outcome
+from betimes.store.records import CRON_LANE
 from betimes.task import Definition
 from betimes.times import duration
 
@@ -25,6 +29,16 @@ MAX_ERROR = 8_000
 
 EARLY = 700
 """Microseconds. Waking the timers' thread and then a worker seldom takes longer."""
+
+FREE_RETRIES = 10
+"""How often a job is retried after the store's trouble with no attempt spent, by one worker.
+
+A job that meets it so often may be its cause. It then backs off as any other, but never fails.
+"""
+_FREE_BACKOFF = doubling(20 * MILLISECOND)
+_MAX_REMEMBERED = 100_000
+
+_GAVE_WAY = "\n\nIt is not retried, because the schedule's next tick comes first."
 
 _PACKAGE = f"{Path(__file__).parents[1]}/"
 
@@ -41,11 +55,17 @@ class Rules(msgspec.Struct, frozen=True):
     records_success: bool = False
     """Whether an attempt that succeeds has already told the store."""
     names_stages: bool = False
+    schedule: Schedule | None = None
 
     @classmethod
     def of(cls, task: Definition[...], *, names_stages: bool = False) -> "Rules":
         given = task.settings
-        return cls(given.backoff, given.on_failure, bool(given.transactional), names_stages)
+        is_transactional = bool(given.transactional)
+        return cls(given.backoff, given.on_failure, is_transactional, names_stages, given.schedule)
+
+    def retries_end_at(self, claim: Claim) -> int | None:
+        is_tick = claim.lane == CRON_LANE + claim.task
+        return self.schedule.retries_end_at(claim.due_at) if self.schedule and is_tick else None
 
 
 class Attempt(msgspec.Struct, eq=False, gc=False):
@@ -84,6 +104,7 @@ class Umpire:
         self._rules = rules
         self._covers = covers
         self._rerun = rerun
+        self._free_retries: Counter[int] = Counter()
 
     def start(self, attempt: Attempt) -> Claim:
         """The gate that a job passes at the last moment before its handler."""
@@ -121,13 +142,24 @@ class Umpire:
         claim, error = attempt.claim, failure.error
         attempt.started_at = attempt.started_at or now
         text = describe(error, f"stage {failure.stage}: " if self._rules.names_stages else "")
+        ended = partial(Outcome, claim, started_at=attempt.started_at, finished_at=now)
+        if isinstance(error, StoreBusy) and (count := self._count_trouble(claim)) <= FREE_RETRIES:
+            retry_at = now + _FREE_BACKOFF(count)
+            return ended("retry", error=text, retry_at=retry_at, spends_attempt=False)
         # An outage of the store is no fault of the job's, so it never has the last word.
         is_last = claim.attempt >= claim.attempts and not isinstance(error, StoreBusy)
-        if is_last or isinstance(error, Fail | WorkerLost):
-            sequel = self._rules.on_failure
-            return Outcome(claim, "failed", attempt.started_at, now, error=text, sequel=sequel)
-        retry_at = now + self._wait(claim, error)
-        return Outcome(claim, "retry", attempt.started_at, now, error=text, retry_at=retry_at)
+        if not is_last and not isinstance(error, Fail | WorkerLost):
+            retry_at, end = now + self._wait(claim, error), self._rules.retries_end_at(claim)
+            if end is None or retry_at < end:
+                return ended("retry", error=text, retry_at=retry_at)
+            text = text[: MAX_ERROR - len(_GAVE_WAY)] + _GAVE_WAY
+        return ended("failed", error=text, sequel=self._rules.on_failure)
+
+    def _count_trouble(self, claim: Claim) -> int:
+        if len(self._free_retries) > _MAX_REMEMBERED:
+            self._free_retries.clear()
+        self._free_retries[claim.id] += 1
+        return self._free_retries[claim.id]
 
     def _wait(self, claim: Claim, error: BaseException) -> int:
         try:

@@ -67,7 +67,7 @@ class Trouble:
 
 def prune(store: Store) -> float:
     # A short rest between batches lets claims and enqueues have the store.
-    return 0.002 if store.prune(PRUNE_BATCH) == PRUNE_BATCH else 2
+    return 0.002 if store.prune(PRUNE_BATCH).has_more else 2
 
 
 def warn_of_unserved(store: Store, lease: Lease, warned: set[str]) -> float:

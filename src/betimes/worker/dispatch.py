@@ -1,6 +1,7 @@
 """The claim loop: claim what is nearly due, feed it to its stage, and collect the outcomes."""
 
 from collections.abc import Callable, Container, Iterator, Sequence
+from itertools import chain
 from operator import itemgetter
 
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from betimes.worker.handlers import Handlers
 from betimes.worker.journal import Journal
 from betimes.worker.lease import Lease
 from betimes.worker.settler import GATHER, Settler
+from betimes.worker.strays import Strays
 from betimes.worker.timers import Timers
 from betimes.worker.waits import Waits
 
@@ -46,6 +48,7 @@ class Dispatcher:
         self._waits = Waits()
         self._journal = Journal()
         self._settler = Settler(store, self._journal, wake)
+        self.strays = Strays(store, lease)
         self._is_stopping = False
 
     @property
@@ -57,11 +60,19 @@ class Dispatcher:
     def has_nothing_due(self) -> bool:
         if not self._settler.is_idle or any(feeder.held for feeder in self.feeders.open.values()):
             return False
-        heads = self._store.heads(self._store.now())
-        return not any(queues.is_served(queue, self._handlers.serves) for queue in heads)
+        now = self._store.now()
+        # A webhook's queue has many tasks, so it is among the heads even if they are all held.
+        return all(
+            self._store.is_held(queue, now)
+            for queue in self._store.heads(now)
+            if queues.is_served(queue, self._handlers.serves)
+        )
 
     def step(self) -> float:
         self._gather()
+        if self.strays.suspects:
+            held = [feeder.held for feeder in self.feeders.open.values()]
+            self.strays.put_back(chain(self._settler.claims(), *held))
         self._settler.before_claim()
         pause = 10 * MILLISECOND if self._is_stopping else self._claim()
         self._settler.after_claim()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from betimes.clock import MILLISECOND, SECOND
-from betimes.store import Outcome, Store, changes
+from betimes.store import Claim, Outcome, Store, changes
 from betimes.worker.journal import Journal
 
 log = logging.getLogger("betimes")
@@ -33,6 +33,11 @@ class Settler:
     @property
     def is_idle(self) -> bool:
         return not self._waiting and self._under_way is None
+
+    def claims(self) -> list[Claim]:
+        """Those whose outcomes have yet to be recorded."""
+        under_way = self._under_way[0] if self._under_way else []
+        return [end.claim for end in self._waiting + under_way]
 
     def add(self, outcomes: Sequence[Outcome]) -> None:
         if not self._waiting:

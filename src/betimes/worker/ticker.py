@@ -4,6 +4,7 @@ A schedule is kept in the store, as the last worker to start defined it. Every w
 follows the stored one, so all agree during a deploy.
 """
 
+import logging
 from collections.abc import Iterable
 from typing import cast
 
@@ -14,9 +15,11 @@ from betimes.client import Client
 from betimes.clock import MILLISECOND, SECOND
 from betimes.cron import PREFIX, Plan
 from betimes.options import Options
-from betimes.store import Accepted, Edit, Record, holds, queues
+from betimes.store import Accepted, Edit, Record, controls, holds, queues
 from betimes.store.records import CRON_LANE
 from betimes.task import Definition
+
+log = logging.getLogger("betimes")
 
 LEAD = SECOND
 """How long before its time a tick becomes a job."""
@@ -56,7 +59,7 @@ class Ticker:
             if plan.job is not None and _is_unbegun(self._store.get(plan.job)):
                 with self._store.edit() as edit:
                     if edit.setting(name) == text and _withdraw(edit, plan):
-                        _save(edit, task, Plan(plan.schedule, plan.after))
+                        _save(edit, task, replace(plan, job=None, tick=0))
 
     def step(self) -> int | None:
         """Add the ticks that are near, and return when another step may have work to do."""
@@ -71,12 +74,15 @@ class Ticker:
 
     def _tend(self, task: Definition[...], text: str, *, is_held: bool) -> int | None:
         plan, now = msgspec.json.decode(text, type=Plan), self._store.clock.now()
+        if (corrected := plan.corrected(now)) is not None:
+            self._correct(task.name, text, plan, corrected)
+            return now
         record = None if plan.job is None else self._store.get(plan.job)
         is_free = record is None or record.finished_at is not None
         is_stale = _is_unbegun(record) and (
             is_held or plan.schedule.next_run(plan.after, now) != plan.tick
         )
-        after = plan.after if is_stale else max(plan.after, plan.tick)
+        after = plan.after if is_stale else plan.reached
         tick = None if is_held else plan.schedule.next_run(after, now)
         is_near = tick is not None and tick <= now + LEAD
         if not is_stale and not (is_free and is_near):
@@ -84,14 +90,25 @@ class Ticker:
         with self._store.edit() as edit:
             if edit.setting(PREFIX + task.name) != text or (is_stale and not _withdraw(edit, plan)):
                 return now
-            plan = Plan(plan.schedule, after)
-            if is_near:
+            plan = replace(plan, after=after, job=None, tick=0)
+            if tick is not None and is_near:
                 options = Options(at=tick, lane=CRON_LANE + task.name)
                 job = options.new_job(task.target, "{}", self._client.stamp())
                 [[accepted]] = cast("list[list[Accepted]]", edit.add([[job]]))
-                plan = replace(plan, job=accepted.record.id, tick=tick)
+                plan = plan.with_job(accepted.record.id, tick)
             _save(edit, task.name, plan)
         return now
+
+    def _correct(self, task: str, text: str, plan: Plan, corrected: Plan) -> None:
+        with self._store.edit() as edit:
+            if edit.setting(PREFIX + task) != text:
+                return
+            # A tick or a retry that was timed by the wrong clock would hold up the lane.
+            record = None if plan.job is None else edit.get(plan.job)
+            if record is not None and record.state == "scheduled":
+                edit.update([controls.cancel(record, edit.now)])
+            _save(edit, task, corrected)
+        log.warning("the clock has jumped, so the schedule of %s goes on from now", task)
 
 
 def _deploy(edit: Edit, task: Definition[...]) -> None:
@@ -105,14 +122,16 @@ def _deploy(edit: Edit, task: Definition[...]) -> None:
     has_begun = plan is not None and not _withdraw(edit, plan)
     if schedule is not None:
         job, tick = (plan.job, plan.tick) if plan and has_begun else (None, 0)
-        _save(edit, task.name, Plan(schedule, max(edit.now, tick), job, tick))
+        after = max(edit.now, tick)
+        _save(edit, task.name, Plan(schedule, after, job, tick, unbroken_since=after))
 
 
 def _is_unbegun(record: Record | None) -> bool:
     """A tick that was interrupted, or moved by hand, is owed its run too."""
     if record is None:
         return False
-    return record.state == "scheduled" and not record.attempt and record.set_at is None
+    has_begun = record.attempt or record.keeps_turn or record.set_at is not None
+    return record.state == "scheduled" and not has_begun
 
 
 def _withdraw(edit: Edit, plan: Plan) -> bool:

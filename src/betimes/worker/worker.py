@@ -10,6 +10,7 @@ from functools import partial
 from betimes.app import App
 from betimes.clock import SECOND
 from betimes.errors import StoreError
+from betimes.holding import extend_to_aliases
 from betimes.monitor.pulse import Pulse
 from betimes.pipeline.loops import Loop
 from betimes.worker import chores
@@ -81,6 +82,7 @@ class Worker:
             )
             stack.callback(_once_more, reporter.step)
             stack.callback(Chore("reporting", reporter.step, self._crash).stop)
+            stack.callback(Chore("reconciling", dispatcher.strays.look, self._crash).stop)
             dispatch = partial(self._dispatch, dispatcher)
             try:
                 while self._stop_by is None and not (self._has_deployed and self._lease.worker):
@@ -120,6 +122,7 @@ class Worker:
     def _deploy(self) -> float:
         """A claim before this could take a tick that no longer should run."""
         if not self._has_deployed:
+            extend_to_aliases(self._store, self._handlers.tasks)
             self._ticker.deploy()
             self._ticker.step()
             self._has_deployed = True

@@ -1,11 +1,13 @@
 """A database URL: read once, and shown only without its password."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from betimes.errors import StoreError
+from betimes.store.postgres.dialer import Dialer
 
 CONNECT_TIMEOUT = 3
 
@@ -13,7 +15,7 @@ CONNECT_TIMEOUT = 3
 class Address:
     def __init__(self, url: str) -> None:
         given = _parse(url)
-        self.options: dict[str, Any] = {
+        self._options: dict[str, Any] = {
             "connect_timeout": CONNECT_TIMEOUT,
             "fallback_application_name": "betimes",
             **given,
@@ -25,6 +27,15 @@ class Address:
         else:
             place = f"{f'[{host}]' if ':' in host else host}{port and f':{port}'}/{name}"
         self.shown = f"postgresql://{user and f'{user}@'}{place}"
+        if "," in host:
+            self._options.setdefault("target_session_attrs", "read-write")
+        self._dialer = Dialer()
+
+    def connect(
+        self, defaults: Mapping[str, object] = {}, **settings: Any
+    ) -> psycopg.Connection[Any]:
+        """`defaults` are libpq's options, which the URL overrides. `settings` are psycopg's."""
+        return self._dialer.connect({**defaults, **self._options}, settings)
 
 
 def _parse(url: str) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 
 from betimes.store.links import HAND_COMMIT, Link, elsewhere, not_in_transaction
+from betimes.store.postgres import schema
 from betimes.store.postgres.connection import Rows
 from betimes.store.postgres.database import Database
 from betimes.store.postgres.jobs import HASH_JOINS
@@ -16,6 +17,8 @@ from betimes.store.postgres.workers import SESSION_NAME
 _PLACE = "current_database()::text, extract(epoch FROM pg_postmaster_start_time())::text"
 _OWN_PLACE = Sql(f"SELECT {_PLACE}")()
 _ENTER = Sql(f"SELECT {_PLACE}, set_config('betimes.is_open', 'on', true)")()
+
+_IS_PRIMARY_STORE = Sql(f"SELECT NOT pg_is_in_recovery() AND {schema.EXISTS}")()
 
 _FACTS = Sql("""
 SELECT betimes.now(), coalesce(current_setting('betimes.is_open', true) = 'on', false),
@@ -70,11 +73,25 @@ class Borrowed:
             raise elsewhere(f"a {self._link.dialect} database", database.address.shown)
         [[(name, started, _)]] = self.ask(_ENTER)
         if (name, started) != database.place:
-            [database.place] = database.read(_OWN_PLACE)
+            if self._leads_to_store(database):
+                database.place = (name, started)
+            else:
+                [database.place] = database.read(_OWN_PLACE)
         if (name, started) != database.place:
             is_namesake = name == database.place[0]
             there = f"the database {name}{' on another server' * is_namesake}"
             raise elsewhere(there, database.address.shown)
+
+    def _leads_to_store(self, database: Database) -> bool:
+        """Whether it has dialled what the store's URL does, and finds the store up to date.
+
+        Such a connection may share a pooler's pool with the engine's own. If callers have all of
+        that pool, a query on a second connection would wait for them, and they for it.
+        """
+        if self._link.endpoint is None or not database.has_dialled(self._link.endpoint()):
+            return False
+        [[(is_store,)]] = self.ask(_IS_PRIMARY_STORE)
+        return bool(is_store) and int(self.ask(schema.VERSION)[0][0][0]) == len(schema.MIGRATIONS)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from betimes.store import holds
-from betimes.store.postgres import lanes, locks
+from betimes.store.postgres import lanes, locks, replaced
 from betimes.store.postgres.connection import Rows
 from betimes.store.postgres.jobs import HASH_JOINS
 from betimes.store.postgres.sql import Call, Sql, numbers, texts
@@ -35,7 +35,16 @@ SELECT substr(name, {len(holds.PREFIX) + 1}) AS task FROM betimes.settings
 WHERE starts_with(name, '{holds.PREFIX}')
 """
 
-HOLDS_AND_HINTS = Sql(f"SELECT ARRAY({_HELD}), {lanes.HAS_HINTS}")()
+HOLDS_AND_HINTS = Sql(f"SELECT ARRAY({_HELD}), {lanes.HAS_HINTS} OR {replaced.ARE_WAITING}")()
+
+FIRST_UNHELD = Sql(f"""
+SELECT 1 FROM generate_series(9, 0, -1) AS level, LATERAL (
+    SELECT FROM betimes.jobs
+    WHERE state = 'scheduled' AND queue = $queue AND priority = level AND run_at <= $until
+        AND task <> ALL(ARRAY({_HELD}))
+    ORDER BY run_at, id LIMIT 1
+) AS job LIMIT 1
+""")
 
 # One seek for each priority, so that no level's future jobs are scanned. A lane's turn can be
 # out of date only while it has a hint.
@@ -44,6 +53,7 @@ SELECT job.* FROM generate_series(9, 0, -1) AS level, LATERAL (
     SELECT ctid, octet_length(payload) AS size FROM betimes.jobs
     WHERE state = 'scheduled' AND queue = $queue AND priority = level AND {{times}}
         AND task <> ALL(ARRAY(TABLE held)) AND NOT ({lanes.HAS_HINTS} AND {lanes.IS_OVERTAKEN})
+        AND id <> ALL({replaced.IDS})
     ORDER BY run_at, id LIMIT $limit::int FOR UPDATE SKIP LOCKED
 ) AS job WHERE EXISTS (SELECT FROM claimant)
 """
@@ -93,7 +103,7 @@ WITH changed AS (
     UPDATE betimes.jobs
     SET state = CASE kind WHEN 'retry' THEN 'scheduled' ELSE kind END, worker = NULL,
         holds_key = false, started_at = end_.started_at, result = end_.result, error = end_.error,
-        keeps_turn = kind = 'retry',
+        keeps_turn = kind = 'retry', attempt = attempt - refund,
         failures = CASE kind WHEN 'done' THEN failures ELSE (
             (coalesce(failures, '[]')::jsonb - (-{KEPT_FAILURES})) || jsonb_build_array(
                 jsonb_build_array(attempt, end_.started_at, end_.ended_at, end_.error)
@@ -103,8 +113,8 @@ WITH changed AS (
         finished_at = CASE WHEN kind <> 'retry' THEN ended_at END
     FROM unnest(
         $ids::bigint[], $claims::bigint[], $workers::bigint[], $kinds::text[], $starts::bigint[],
-        $ends::bigint[], $retries::bigint[], $results::text[], $errors::text[]
-    ) AS end_(id, claim, worker, kind, started_at, ended_at, retry_at, result, error)
+        $ends::bigint[], $retries::bigint[], $results::text[], $errors::text[], $refunds::int[]
+    ) AS end_(id, claim, worker, kind, started_at, ended_at, retry_at, result, error, refund)
     {_PRESENTED} RETURNING 1
 ) SELECT count(*) FROM changed
 """)
@@ -156,6 +166,7 @@ def ended(outcomes: Sequence[Outcome]) -> Call:
         retries=numbers([each.retry_at for each in outcomes]),
         results=texts([each.result for each in outcomes]),
         errors=texts([each.error for each in outcomes]),
+        refunds=numbers([0 if each.spends_attempt else 1 for each in outcomes]),
     )
 
 

@@ -4,8 +4,10 @@ psycopg's cursors wait for ever on a silent server, so this drives its libpq wra
 """
 
 import select
+import socket
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import compress
 from typing import Any
 
@@ -13,6 +15,7 @@ import psycopg
 from psycopg.adapt import Transformer
 from psycopg.pq import ExecStatus, Format, TransactionStatus
 
+from betimes.store.links import Endpoint
 from betimes.store.postgres.address import Address
 from betimes.store.postgres.sql import Call, Sql
 
@@ -29,7 +32,7 @@ class Connection:
     """Raises `psycopg.Error` or `TimeoutError`. After either, it is fit only to be closed."""
 
     def __init__(self, address: Address) -> None:
-        self._owner = psycopg.connect(**address.options, autocommit=True)
+        self._owner = address.connect(autocommit=True)
         self._pq = self._owner.pgconn
         self._pq.enter_pipeline_mode()
         self._loader = Transformer()
@@ -45,6 +48,17 @@ class Connection:
             [[(backend,)]] = self.exchange([_BACKEND], deadline)
             self._is_pooled = backend != self._pq.backend_pid
         return self._is_pooled
+
+    def has_dialled(self, endpoint: Endpoint) -> bool:
+        """It asks the server nothing, so it needs no turn in a pooler's pool."""
+        (host, *rest), info = endpoint, self._owner.info
+        if rest != [info.port, info.dbname]:
+            return False
+        with suppress(OSError, UnicodeError):
+            return host == info.host or any(
+                found[-1][0] == info.hostaddr for found in socket.getaddrinfo(host, None)
+            )
+        return False
 
     def renewal(self) -> list[Call]:
         """What to send so that no plan outlives its time."""

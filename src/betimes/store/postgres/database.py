@@ -4,7 +4,7 @@ Nothing is set for a session, and nothing is prepared behind a pooler, so one ma
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any, Literal
@@ -13,6 +13,7 @@ import psycopg
 
 from betimes.clock import Clock
 from betimes.errors import Contended, StoreBusy, StoreError
+from betimes.store.links import Endpoint
 from betimes.store.postgres import schema
 from betimes.store.postgres.address import Address
 from betimes.store.postgres.clock import DatabaseClock
@@ -20,6 +21,7 @@ from betimes.store.postgres.connection import Connection, Rows
 from betimes.store.postgres.guest import Guest
 from betimes.store.postgres.pool import Pool
 from betimes.store.postgres.sql import TAG, Call, Sql
+from betimes.store.troubles import is_login_refusal
 
 TIMEOUT = 5.0
 """For each round trip. The server gives a statement 1 s less, so that its verdict arrives first.
@@ -56,18 +58,18 @@ SELECT set_config('statement_timeout', $statement, true),
     END
 """)
 
-OWN_SESSIONS = """
-datid = (SELECT oid FROM pg_database WHERE datname = current_database())
-AND usesysid = (SELECT oid FROM pg_roles WHERE rolname = session_user)
-"""
-
 END_STUCK_SESSIONS = Sql(f"""
-SELECT pg_terminate_backend(pid) FROM pg_stat_get_activity(NULL)
+SELECT betimes.end_session(pid) FROM betimes.own_sessions()
 WHERE state = 'active' AND wait_event IN ('ClientRead', 'ClientWrite')
     AND starts_with(query, '{TAG}') AND query_start < clock_timestamp() - interval '3 s'
-    AND {OWN_SESSIONS}
 """)()
 """No time-out of the server's covers a client that stops in the middle of a message."""
+
+_STALLED_COMMITS = Sql(f"""
+SELECT count(*) FROM betimes.own_sessions()
+WHERE wait_event = 'SyncRep' AND starts_with(query, '{TAG}')
+    AND query_start < clock_timestamp() - interval '3 s'
+""")()
 
 # Lost connections, rollbacks, a full disk, time-outs and shutdowns, I/O errors, locks, a standby.
 _PASSING_TROUBLE = ("08", "40", "53", "57", "58", "55P03", "25")
@@ -81,12 +83,14 @@ class Transaction:
         deadline: float,
         timeout: float,
         plans: Plans,
+        before_commit: Callable[["Transaction"], None],
     ) -> None:
         self.now = 0
         """The database's time at the end of the last round trip."""
         self.is_in_doubt = False
         self._connection = connection
         self._clock = clock
+        self._before_commit = before_commit
         self._first_deadline = deadline
         self._timeout = timeout
         statement, idle = round((timeout - 1) * 1000), round((timeout - 2) * 1000)
@@ -112,6 +116,7 @@ class Transaction:
 
     def commit(self, *calls: Call) -> list[Rows]:
         """As `ask`, and commit in the same round trip."""
+        self._before_commit(self)
         self.is_in_doubt = True
         return self.read(*calls)
 
@@ -123,6 +128,8 @@ class Database:
         self.is_ready = False
         self.place: tuple[str, ...] = ()
         """What a caller's connection must see to be known to lead here."""
+        self._may_be_stalled = True
+        """Whether commits may be waiting for a synchronous standby. Until asked, they may."""
         self._callers = Pool(partial(Connection, address), CALLERS)
         self._chores = Pool(partial(Connection, address), CHORES)
         self._guests = Pool(partial(Guest, address), GUESTS)
@@ -140,7 +147,9 @@ class Database:
                     if schema.prepare(connection, self.address.shown, deadline):
                         deadline = time.monotonic() + timeout
                     self.is_ready = True
-                transaction = Transaction(connection, self.time, deadline, timeout, plans)
+                transaction = Transaction(
+                    connection, self.time, deadline, timeout, plans, self._check_standby
+                )
                 try:
                     yield transaction
                 finally:
@@ -148,6 +157,7 @@ class Database:
                         with suppress(psycopg.Error, TimeoutError):
                             connection.exchange([_ROLLBACK], time.monotonic() + 1)
         except (psycopg.Error, TimeoutError) as error:
+            self._may_be_stalled |= isinstance(error, TimeoutError)
             failure = self._translate(error, bool(transaction and transaction.is_in_doubt))
         else:
             return
@@ -199,10 +209,34 @@ class Database:
             failure = self._translate(error, is_in_doubt=False)
         raise failure
 
+    def has_dialled(self, endpoint: Endpoint) -> bool:
+        """Whether the store's URL leads to this host, port and database."""
+        try:
+            with self._callers.borrow(time.monotonic() + TIMEOUT) as connection:
+                return connection.has_dialled(endpoint)
+        except (psycopg.Error, TimeoutError) as error:
+            failure = self._translate(error, is_in_doubt=False)
+        raise failure
+
     def close(self) -> None:
         self._callers.close()
         self._chores.close()
         self._guests.close()
+
+    def _check_standby(self, transaction: Transaction) -> None:
+        """A commit that waits for a standby keeps its session even after its client has given up.
+
+        Ending those sessions would make their changes visible with no standby having them. So they
+        stay, and no more are added.
+        """
+        if self._may_be_stalled:
+            [[(stalled,)]] = transaction.ask(_STALLED_COMMITS)
+            if stalled:
+                raise StoreBusy(
+                    f"the store {self.address.shown} is unavailable: its commits are waiting for a "
+                    "synchronous standby; nothing was changed, so try again"
+                )
+            self._may_be_stalled = False
 
     def _translate(self, error: psycopg.Error | TimeoutError, is_in_doubt: bool) -> StoreError:
         where = self.address.shown
@@ -211,7 +245,7 @@ class Database:
         else:
             code = error.sqlstate or "08"
             reason = " ".join((error.diag.message_primary or str(error)).split())
-        if not code.startswith(_PASSING_TROUBLE):
+        if not code.startswith(_PASSING_TROUBLE) or is_login_refusal(error):
             return StoreError(f"cannot use the store {where}: {reason}")
         if code == "55P03":
             return Contended(f"the store {where} is busy: {reason}")

@@ -7,15 +7,15 @@ from itertools import starmap
 from betimes.errors import Contended, StoreBusy
 from betimes.job import Ref
 from betimes.store import holds
-from betimes.store.admission import Admission, Answer, Request, jobs_of, names_of
-from betimes.store.postgres import claims, jobs, lanes, locks, receipts
+from betimes.store.admission import Admission, Answer, Request, jobs_of, keys_to_replace, names_of
+from betimes.store.postgres import claims, jobs, lanes, locks, receipts, replaced
 from betimes.store.postgres.borrowed import Borrowed
 from betimes.store.postgres.connection import Rows
 from betimes.store.postgres.database import TIMEOUT, Database, Transaction
 from betimes.store.postgres.jobs import Selection
-from betimes.store.postgres.sql import Call, Sql
+from betimes.store.postgres.sql import Call, Sql, numbers, texts
 from betimes.store.receipts import Receipt
-from betimes.store.records import WAKE_WITHIN, Outcome, Record
+from betimes.store.records import SHIFTED_AT, WAKE_WITHIN, Outcome, Record
 
 PUT_SETTING = Sql("""
 INSERT INTO betimes.settings VALUES ($name, $value) ON CONFLICT (name) DO UPDATE SET value = $value
@@ -54,25 +54,31 @@ class PostgresEdit:
             self.pending.append(locks.each(locks.RECEIPTS, names))
         self.pending += locks.keys(keys)
         # A job that a caller keeps must not run before it can see what that caller commits.
-        touching = ("replace", "keep") if self._borrowed else ("replace",)
-        if touched := {job.key for job in new if job.key and job.if_exists in touching}:
-            self._lock(jobs.holders(touched))
-        known, seen, [(ids,)] = self._ask(
+        if kept := {
+            job.key for job in new if self._borrowed and job.if_exists == "keep" and job.key
+        }:
+            self._lock(jobs.holders(kept))
+        replacing = keys_to_replace(new)
+        unfinished = self._lock(jobs.unfinished(replacing)) if replacing else []
+        known, seen, [(ids,)], shifted = self._ask(
             jobs.by_keys(keys).read() if keys else None,
             receipts.by_keys(names) if names else None,
             jobs.NEW_IDS(count=len(new)),
+            _SETTING(name=SHIFTED_AT) if any(job.lane for job in new) else None,
         )
         by_key = {record.key or "": record for record in starmap(Record, known)}
         if keys and self._borrowed and self._borrowed.has_snapshot:
-            self._refuse_unseen(by_key, keys)
+            self._refuse_unseen(keys)
         by_name = {receipt.key: receipt for receipt in starmap(Receipt, seen)}
-        admission = Admission(by_key, by_name, ids, self.now, self._database.time.skew())
+        shifted_at, skew = int(shifted[0][0]) if shifted else 0, self._database.time.skew()
+        admission = Admission(by_key, unfinished, by_name, ids, self.now, shifted_at, skew)
         answers = [admission.admit(request) for request in requests]
         for number, call in enumerate(jobs.insert(admission.added)):
             if number:
                 self._ask()
             self.pending.append(call)
         self.pending += jobs.update(admission.replaced) + receipts.put(admission.issued)
+        self.pending += replaced.note(admission.replaced_running)
         self._follow(admission.added + admission.replaced)
         return answers
 
@@ -81,6 +87,10 @@ class PostgresEdit:
 
     def get_many(self, ids: Sequence[int]) -> list[Record]:
         return self._lock(jobs.outlines(ids))
+
+    def count_that_fit(self, ids: Sequence[int]) -> int:
+        [[(count,)]] = self._ask(jobs.COUNT_THAT_FIT(ids=numbers(ids)))
+        return int(count)
 
     def update(self, records: Sequence[Record]) -> None:
         self.pending += jobs.update(records)
@@ -93,6 +103,8 @@ class PostgresEdit:
     def settle(self, outcomes: Sequence[Outcome]) -> int:
         _, [(stood,)] = self._ask(jobs.HASH_JOINS, claims.ended(outcomes))
         self.pending += lanes.hint((end.claim.lane, 0) for end in outcomes)
+        if any(end.kind != "done" for end in outcomes):
+            self.pending += replaced.CANCEL_WAITING
         return int(stood)
 
     def receipt(self, key: str) -> Receipt | None:
@@ -146,13 +158,13 @@ class PostgresEdit:
                 )
             time.sleep(pause := min(2 * pause, 0.02))
 
-    def _refuse_unseen(self, known: dict[str, Record], keys: set[str]) -> None:
-        for record in starmap(Record, self._database.read(jobs.by_keys(keys).read())):
-            if (seen := known.get(record.key or "")) is None or seen.id < record.id:
-                raise StoreBusy(
-                    f"key {record.key!r} was used after this transaction took its snapshot; "
-                    "roll back and try again"
-                )
+    def _refuse_unseen(self, keys: set[str]) -> None:
+        [[(key,)]] = self._ask(locks.UNSEEN_KEY(keys=texts(keys)))
+        if key is not None:
+            raise StoreBusy(
+                f"key {key!r} was used after this transaction took its snapshot; "
+                "roll back and try again"
+            )
 
     def _follow(self, records: Sequence[Record]) -> None:
         soon = self.now + WAKE_WITHIN

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from betimes.job import Ref
 from betimes.store.postgres.sql import Call, Sql, numbers, texts
-from betimes.store.records import Record
+from betimes.store.records import WRITE_BYTES, Record
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ _READINGS = {name: name for name in _TYPES} | {
     "state": "CASE state WHEN 'behind' THEN 'scheduled' ELSE state END",
 }
 COLUMNS = ", ".join(_READINGS.values())
-_OUTLINE = ", ".join(
+OUTLINE = ", ".join(
     (
         _READINGS | {"payload": "'null'", "result": "NULL", "error": "NULL", "failures": "NULL"}
     ).values()
@@ -89,8 +89,17 @@ _OF_KEYS = f"id = ANY(ARRAY(SELECT {_id_of('wanted')} FROM unnest($value::text[]
 _BY_ID = _selection("id = $value::bigint")
 _BY_KEY = _selection(f"id = {_id_of('$value::text')}")
 _BY_KEYS = _selection(_OF_KEYS)
-_HOLDERS = _selection(f"{_OF_KEYS} AND holds_key", _OUTLINE)
-_OUTLINES = _selection("id = ANY($value::bigint[])", _OUTLINE)
+_HOLDERS = _selection(f"{_OF_KEYS} AND holds_key", OUTLINE)
+_UNFINISHED = _selection(
+    """id = ANY(ARRAY(
+        SELECT job.id FROM unnest($value::text[]) AS wanted, LATERAL (
+            SELECT id FROM betimes.jobs WHERE key BETWEEN wanted AND wanted AND finished_at IS NULL
+            ORDER BY key DESC, id DESC
+        ) AS job
+    ))""",
+    OUTLINE,
+)
+_OUTLINES = _selection("id = ANY($value::bigint[])", OUTLINE)
 
 NEW_IDS = Sql(
     "SELECT ARRAY(SELECT nextval('betimes.job_ids') FROM generate_series(1, $count::int))"
@@ -109,14 +118,36 @@ WHERE jobs.id = ANY($id::bigint[]) AND jobs.id = new.id
 
 _DELETE = Sql("DELETE FROM betimes.jobs WHERE id = ANY($ids::bigint[])")
 
-PRUNE = Sql("""
-WITH old AS (
-    SELECT ctid FROM betimes.jobs
-    WHERE state IN ('done', 'cancelled') AND finished_at + retain <= (SELECT betimes.now())
-    ORDER BY finished_at + retain LIMIT $limit FOR UPDATE SKIP LOCKED
-)
-DELETE FROM betimes.jobs WHERE ctid = ANY(ARRAY(SELECT ctid FROM old)) RETURNING 1
+_SIZE = "octet_length(payload) + coalesce(octet_length(result), 0)"
+
+COUNT_THAT_FIT = Sql(f"""
+SELECT count(*) FROM (
+    SELECT sum(size) OVER (ORDER BY position) - size AS used FROM (
+        SELECT position, coalesce((SELECT {_SIZE} FROM betimes.jobs WHERE id = wanted), 0) AS size
+        FROM unnest($ids::bigint[]) WITH ORDINALITY AS list(wanted, position)
+    ) AS sized
+) AS summed WHERE used < {WRITE_BYTES}
 """)
+
+
+def pruning(table: str, condition: str, expiry: str, size: str) -> Sql:
+    """Deletes a bounded batch of expired rows. Gives their number, and whether there are more."""
+    return Sql(f"""
+    WITH old AS (
+        SELECT ctid, {size} AS size FROM betimes.{table}
+        WHERE {condition} AND {expiry} <= (SELECT betimes.now())
+        ORDER BY {expiry} LIMIT $limit::int FOR UPDATE SKIP LOCKED
+    ), summed AS (
+        SELECT ctid, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS used FROM old
+    ), deleted AS (
+        DELETE FROM betimes.{table}
+        WHERE ctid = ANY(ARRAY(SELECT ctid FROM summed WHERE used < {WRITE_BYTES})) RETURNING 1
+    )
+    SELECT count(*), count(*) = $limit::int OR count(*) < (SELECT count(*) FROM old) FROM deleted
+    """)
+
+
+PRUNE = pruning("jobs", "state IN ('done', 'cancelled')", "finished_at + retain", _SIZE)
 
 
 def by_ref(ref: Ref) -> Selection:
@@ -129,6 +160,10 @@ def by_keys(keys: Collection[str]) -> Selection:
 
 def holders(keys: Collection[str]) -> Selection:
     return _HOLDERS(texts(keys))
+
+
+def unfinished(keys: Collection[str]) -> Selection:
+    return _UNFINISHED(texts(keys))
 
 
 def outlines(ids: Sequence[int]) -> Selection:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 
 from betimes.store.postgres import locks
+from betimes.store.postgres.jobs import OUTLINE
 from betimes.store.postgres.sql import Call, Sql, numbers, texts
 from betimes.store.records import MAX_ID, Claim
 
@@ -69,6 +70,35 @@ FROM judged
 """)
 
 _OVERTAKEN = Sql(f"SELECT id FROM betimes.jobs WHERE id = ANY($ids::bigint[]) AND {IS_OVERTAKEN}")
+
+_PARTS = [
+    f"FROM betimes.jobs WHERE lane > $after AND state = '{s}'" for s in ("behind", "scheduled")
+]
+
+# Each part's last lane bounds the page, since the rest of that part has not been looked at.
+SCHEDULED_AFTER = Sql(f"""
+WITH page AS (
+    SELECT coalesce(
+        least(
+            (SELECT lane {_PARTS[0]} ORDER BY lane LIMIT 1 OFFSET $limit::int),
+            (SELECT lane {_PARTS[1]} ORDER BY lane LIMIT 1 OFFSET $limit::int)
+        ),
+        greatest((SELECT max(lane) {_PARTS[0]}), (SELECT max(lane) {_PARTS[1]}))
+    )
+)
+SELECT {OUTLINE} {_PARTS[0]} AND lane <= (TABLE page)
+UNION ALL SELECT {OUTLINE} {_PARTS[1]} AND lane <= (TABLE page)
+""")
+
+# To add a lane's job is to take an id and to read a setting, and both locks last until the commit.
+OPEN_ADDITIONS = Sql("""
+SELECT virtualtransaction FROM pg_locks
+WHERE database = (SELECT oid FROM pg_database WHERE datname = current_database()) AND (
+    relation = 'betimes.job_ids'::regclass AND mode = 'RowExclusiveLock'
+    OR relation = 'betimes.settings'::regclass
+)
+GROUP BY virtualtransaction HAVING count(DISTINCT relation::bigint) = 2
+""")()
 
 
 def hint(changes: Iterable[tuple[str | None, int]]) -> list[Call]:

@@ -45,3 +45,21 @@ def keys(names: Collection[str]) -> list[Call]:
     """A unique index makes others wait for an insert's transaction, even once it has deleted."""
     ordered = texts(sorted(set(names)))
     return [_INSERT_KEYS(keys=ordered), _DELETE_KEYS(keys=ordered)] if names else []
+
+
+UNSEEN_KEY = Sql("SELECT betimes.unseen_key($keys::text[])")
+
+# `age` counts back from one transaction id, so a difference of ages is a difference of ids.
+PRUNE_KEY_USES = Sql("""
+WITH oldest AS (
+    SELECT (own::text::bigint + age(own::xid) - greatest_age)::text::xid8
+    FROM pg_snapshot_xmin(pg_current_snapshot()) AS own,
+        (SELECT max(age(backend_xmin)) FROM pg_stat_get_activity(NULL)) AS sessions(greatest_age)
+), deleted AS (
+    DELETE FROM betimes.key_uses WHERE ctid = ANY(ARRAY(
+        SELECT ctid FROM betimes.key_uses WHERE used_by < (TABLE oldest)
+        ORDER BY used_by LIMIT $limit::int FOR UPDATE SKIP LOCKED
+    )) RETURNING 1
+)
+SELECT 0, count(*) = $limit::int FROM deleted
+""")

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from betimes.store.postgres.jobs import pruning
 from betimes.store.postgres.sql import Call, Sql, blobs, numbers, texts
 from betimes.store.receipts import Receipt
 
@@ -16,13 +17,7 @@ INSERT INTO betimes.receipts ({_COLUMNS}) SELECT * FROM unnest(
 SET status = excluded.status, body = excluded.body, expires_at = excluded.expires_at
 """)
 
-PRUNE = Sql("""
-WITH old AS (
-    SELECT ctid FROM betimes.receipts WHERE expires_at <= (SELECT betimes.now())
-    ORDER BY expires_at LIMIT $limit FOR UPDATE SKIP LOCKED
-)
-DELETE FROM betimes.receipts WHERE ctid = ANY(ARRAY(SELECT ctid FROM old)) RETURNING 1
-""")
+PRUNE = pruning("receipts", "true", "expires_at", "octet_length(body)")
 
 
 def by_keys(keys: Collection[str]) -> Call:

@@ -18,15 +18,18 @@ MIGRATIONS = sorted((Path(__file__).parent / "migrations").glob("[0-9]*.sql"))
 OLDEST_SERVER = 13
 LONGEST_MIGRATION = 3_600
 
-_FACTS = Sql("""
+EXISTS = """EXISTS (
+    SELECT FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+    WHERE nspname = 'betimes' AND relname = 'migrations'
+)"""
+"""Not `to_regclass`, after which a transaction goes on believing that there is no such schema."""
+
+_FACTS = Sql(f"""
 SELECT current_setting('server_version_num')::int / 10000, current_setting('server_encoding'),
-    EXISTS (
-        SELECT FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
-        WHERE nspname = 'betimes' AND relname = 'migrations'
-    )
+    {EXISTS}
 """)()
 
-_VERSION = Sql("SELECT coalesce(max(version), 0) FROM betimes.migrations")()
+VERSION = Sql("SELECT coalesce(max(version), 0) FROM betimes.migrations")()
 
 # An administrator may have made the schema for a user who has no right to make one.
 _FOUNDATION = """
@@ -77,7 +80,7 @@ def version(connection: Connection, where: str, deadline: float) -> int:
         )
     if not exists:
         return 0
-    [[(latest,)]] = connection.exchange([_VERSION], deadline)
+    [[(latest,)]] = connection.exchange([VERSION], deadline)
     if latest > len(MIGRATIONS):
         raise StoreError(
             f"{where} has schema version {latest}, and this release of Betimes knows only up to "

@@ -1,10 +1,11 @@
 """The store protocol on PostgreSQL: one transaction for each operation, and every one synced."""
 
 import itertools
+import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, LiteralString
+from typing import Any
 
 from betimes.clock import Clock
 from betimes.errors import Contended
@@ -14,7 +15,18 @@ from betimes.store.admission import Answer, Request, jobs_of
 from betimes.store.figures import Figures
 from betimes.store.filters import Filter, Search
 from betimes.store.links import Link
-from betimes.store.postgres import claims, jobs, lanes, presence, receipts, searches, workers
+from betimes.store.postgres import (
+    claims,
+    guest,
+    jobs,
+    lanes,
+    locks,
+    presence,
+    receipts,
+    replaced,
+    searches,
+    workers,
+)
 from betimes.store.postgres.address import Address
 from betimes.store.postgres.bells import AT_COMMIT, Listener, Ringer
 from betimes.store.postgres.borrowed import Borrowed, guard
@@ -28,23 +40,18 @@ from betimes.store.postgres.database import (
 )
 from betimes.store.postgres.edit import PostgresEdit
 from betimes.store.postgres.figures import PostgresFigures
-from betimes.store.postgres.sql import Call, Sql, texts
+from betimes.store.postgres.sql import Call, Sql, numbers, texts
 from betimes.store.protocol import Edit, Use
 from betimes.store.rates import Rate
 from betimes.store.receipts import Receipt
-from betimes.store.records import WAKE_WITHIN, Claim, Outcome, Peer, Record, Want
+from betimes.store.records import WAKE_WITHIN, Claim, Outcome, Peer, Pruned, Record, Want
 
 SEARCH_TIMEOUT = 12.0
 
 _SETTINGS = Sql("SELECT name, value FROM betimes.settings")()
 
-_OPENINGS: dict[Use, LiteralString] = {
-    "read": "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY",
-    "synced": "SELECT set_config('synchronous_commit', 'on', true) "
-    "WHERE current_setting('synchronous_commit') = 'off'",
-}
-
-_claim_numbers = itertools.count(1)
+_claim_numbers = itertools.count(time.time_ns() // 1_000)
+"""From the time, so that they differ between processes that a failover has given one id."""
 
 
 class PostgresStore:
@@ -65,9 +72,11 @@ class PostgresStore:
     def has_connected(self) -> bool:
         return self.database.is_ready
 
-    def now(self) -> int:
+    def now(self, link: Link | None = None) -> int:
+        if link is not None:
+            return Borrowed(self.database, link).now
         with self.database.transaction() as transaction:
-            transaction.commit()
+            transaction.read()
         return transaction.now
 
     def add(self, requests: Sequence[Request]) -> list[Answer]:
@@ -115,6 +124,22 @@ class PostgresStore:
     def find(self, search: Search, link: Link | None = None) -> list[tuple[str, int]]:
         return [(key, id) for key, id in self._search(searches.find(search), link, plans="indexed")]
 
+    def lane_jobs(self, after: str, limit: int) -> list[Record]:
+        rows = self._search(lanes.SCHEDULED_AFTER(after=after, limit=limit), None, plans="indexed")
+        return list(itertools.starmap(Record, rows))
+
+    def await_lane_additions(self) -> None:
+        deadline = time.monotonic() + TIMEOUT
+        waited_for = set(self.database.read(lanes.OPEN_ADDITIONS, plans="free"))
+        while waited_for:
+            if time.monotonic() > deadline:
+                raise Contended(
+                    "a transaction that has added a job to a lane is still open; try again when it "
+                    "has ended"
+                )
+            time.sleep(0.005)
+            waited_for &= set(self.database.read(lanes.OPEN_ADDITIONS, plans="free"))
+
     def receipt(self, key: str) -> Receipt | None:
         rows = self.database.read(receipts.by_keys([key]))
         return Receipt(*rows[0]) if rows else None
@@ -124,11 +149,10 @@ class PostgresStore:
 
     @contextmanager
     def connect(self, use: Use) -> Iterator[Any]:
-        if not self.has_connected:
+        # A handler's claim shows that the store is ready, and a pooler may have no connection free.
+        if use != "write" and not self.has_connected:
             self.now()
-        with self.database.lend() as connection:
-            if use != "write":
-                connection.execute(_OPENINGS[use])
+        with self.database.lend() as connection, guest.used_for(use, connection):
             yield connection
 
     def guard(self, link: Link, worker: int) -> AbstractContextManager[None]:
@@ -139,11 +163,14 @@ class PostgresStore:
         with self.database.transaction(chore=True) as transaction:
             rows, [(held, has_hints)] = transaction.read(*calls)
         if has_hints:
-            _, [(soonest, has_more)], rows = self.database.run(
-                *lanes.pass_turns(), calls[0], chore=True
+            *_, [(soonest, has_more)], rows = self.database.run(
+                *replaced.CANCEL_WAITING, *lanes.pass_turns(), calls[0], chore=True
             )
             self._wake_for(0 if has_more else soonest)
         return holds.unheld(dict(rows), held)
+
+    def is_held(self, queue: str, until: int) -> bool:
+        return not self.database.read(claims.FIRST_UNHELD(queue=queue, until=until), chore=True)
 
     def claim(self, worker: int, wants: Sequence[Want], until: int) -> list[list[Claim]]:
         with self._claiming(worker) as (transaction, number, now):
@@ -181,12 +208,23 @@ class PostgresStore:
         preparations, updates = claims.settle(outcomes, returns_keys=returns_keys)
         names = {end.claim.lane for end in outcomes if end.claim.lane is not None}
         turns = lanes.pass_turns(names) if names else []
-        results = self.database.run(*preparations, *updates, *turns, chore=True)
+        cancels = replaced.CANCEL_WAITING * any(end.kind != "done" for end in outcomes)
+        results = self.database.run(*preparations, *updates, *cancels, *turns, chore=True)
         times = [end.retry_at for end in outcomes if end.kind in ("retry", "unstarted")]
         if turns and (soonest := results[-1][0][0]) is not None:
             times.append(soonest)
         self._wake_for(min(times, default=None))
         return sum(rows[0][0] for rows in results[len(preparations) :][: len(updates)])
+
+    def claimed_by(self, worker: int) -> set[int]:
+        [(ids,)] = self.database.read(workers.CLAIMED(worker=worker))
+        return set(ids)
+
+    def put_back(self, worker: int, ids: Collection[int]) -> int:
+        call = workers.PUT_BACK_SOME(worker=worker, ids=numbers(ids))
+        freed, *_ = self.database.run(call, *replaced.CANCEL_WAITING, chore=True)
+        self._wake_for(0 if freed else None)
+        return len(freed)
 
     def join(self, lease: int, serves: Sequence[str], wake: Callable[[], None]) -> int:
         name = str(uuid.uuid4())
@@ -207,20 +245,20 @@ class PostgresStore:
             for claimant, number in doubts
             for statement in (workers.VOID, workers.PUT_BACK_VOID)
         ]
-        results = self.database.run(
-            *undoing, workers.BEAT(worker=worker), workers.PEERS, chore=True
-        )
+        beat = workers.BEAT(worker=worker, presence=self._presence(worker))
+        *_, is_registered, rows = self.database.run(*undoing, beat, workers.PEERS, chore=True)
         del self._doubts[: len(doubts)]
-        return _peers(results[-1])
+        return [peer for peer in _peers(rows) if is_registered or peer.id != worker]
 
     def peers(self) -> list[Peer]:
         return _peers(self.database.read(workers.PEERS))
 
     def evict(self, peer: Peer) -> int | None:
-        removed, _, freed = self.database.run(
+        removed, _, freed, *_ = self.database.run(
             workers.EVICT(worker=peer.id, beats=peer.beats),
             workers.END_HANDLERS(worker=peer.id),
             workers.INTERRUPT(worker=peer.id),
+            *replaced.CANCEL_WAITING,
             chore=True,
         )
         if not removed:
@@ -230,8 +268,11 @@ class PostgresStore:
         return len(freed)
 
     def leave(self, worker: int) -> int:
-        _, freed = self.database.run(
-            workers.LEAVE(worker=worker), workers.PUT_BACK(worker=worker), chore=True
+        _, freed, *_ = self.database.run(
+            workers.LEAVE(worker=worker, presence=self._presence(worker)),
+            workers.PUT_BACK(worker=worker),
+            *replaced.CANCEL_WAITING,
+            chore=True,
         )
         if worker in self._joined:
             listener, name = self._joined.pop(worker)
@@ -241,9 +282,16 @@ class PostgresStore:
             self._ringer.ring()
         return len(freed)
 
-    def prune(self, limit: int) -> int:
-        calls = (END_STUCK_SESSIONS, jobs.PRUNE(limit=limit), receipts.PRUNE(limit=limit))
-        return max(map(len, self.database.run(*calls, chore=True)[1:]))
+    def prune(self, limit: int) -> Pruned:
+        _, _, *tables = self.database.run(
+            END_STUCK_SESSIONS,
+            replaced.FORGET_FINISHED,
+            jobs.PRUNE(limit=limit),
+            receipts.PRUNE(limit=limit),
+            locks.PRUNE_KEY_USES(limit=limit),
+            chore=True,
+        )
+        return Pruned.of_all(*(Pruned(*row) for [row] in tables))
 
     def version(self) -> int:
         return self.database.version()
@@ -276,6 +324,9 @@ class PostgresStore:
             # It may have been committed, or may yet be, and nobody else frees a live worker's jobs.
             self._doubts.append((worker, number))
             raise
+
+    def _presence(self, worker: int) -> str | None:
+        return self._joined[worker][1] if worker in self._joined else None
 
     def _search(self, call: Call, link: Link | None, *, plans: Plans = "free") -> Rows:
         if link is None:

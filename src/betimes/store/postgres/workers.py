@@ -3,7 +3,6 @@
 from betimes.store import queues
 from betimes.store.postgres import schema
 from betimes.store.postgres.claims import UNSPENT
-from betimes.store.postgres.database import OWN_SESSIONS
 from betimes.store.postgres.sql import Sql
 
 SESSION_NAME = "betimes worker "
@@ -14,11 +13,14 @@ INSERT INTO betimes.workers (lease, presence, serves, format)
 VALUES ($lease, $presence, $serves, {len(schema.MIGRATIONS)}) RETURNING id
 """)
 
-BEAT = Sql("UPDATE betimes.workers SET beats = beats + 1 WHERE id = $worker")
+# After a failover, a worker whose registration was lost may find that another has its id.
+_IS_OWN = "id = $worker AND presence = coalesce($presence::uuid, presence)"
+
+BEAT = Sql(f"UPDATE betimes.workers SET beats = beats + 1 WHERE {_IS_OWN} RETURNING 1")
 
 PEERS = Sql("SELECT id, beats, lease, serves, presence::text FROM betimes.workers ORDER BY id")()
 
-LEAVE = Sql("DELETE FROM betimes.workers WHERE id = $worker")
+LEAVE = Sql(f"DELETE FROM betimes.workers WHERE {_IS_OWN}")
 
 # The evictor has its own heartbeat to keep, so it waits for no lock. It will come back.
 EVICT = Sql("""
@@ -29,6 +31,9 @@ DELETE FROM betimes.workers WHERE id = (
 
 _PUT_BACK = f"UPDATE betimes.jobs SET {UNSPENT}, holds_key = false, set_at = run_at"
 _HELD = "WHERE state = 'running' AND worker = $worker"
+_IS_GONE = "NOT EXISTS (SELECT FROM betimes.workers WHERE id = $worker::bigint)"
+
+CLAIMED = Sql(f"SELECT ARRAY(SELECT id FROM betimes.jobs {_HELD})")
 
 
 def _hinting(update: str) -> Sql:
@@ -39,13 +44,14 @@ def _hinting(update: str) -> Sql:
     """)
 
 
-PUT_BACK = _hinting(f"{_PUT_BACK} {_HELD}")
+PUT_BACK = _hinting(f"{_PUT_BACK} {_HELD} AND {_IS_GONE}")
+
+PUT_BACK_SOME = _hinting(f"{_PUT_BACK} {_HELD} AND id = ANY($ids::bigint[])")
 
 # A frozen handler would keep its locks on the application's rows, and hold up the next attempt.
 END_HANDLERS = Sql(f"""
-SELECT pg_terminate_backend(pid) FROM pg_stat_get_activity(NULL)
-WHERE application_name = '{SESSION_NAME}' || $worker::bigint AND {OWN_SESSIONS}
-    AND NOT EXISTS (SELECT FROM betimes.workers WHERE id = $worker::bigint)
+SELECT betimes.end_session(pid) FROM betimes.own_sessions()
+WHERE name = '{SESSION_NAME}' || $worker::bigint AND {_IS_GONE}
 """)
 
 INTERRUPT = _hinting(f"""
@@ -53,7 +59,7 @@ INTERRUPT = _hinting(f"""
     WHEN interruptions + 1 >= {queues.INTERRUPTIONS} AND queue = '{queues.TASK}' || task
     THEN '{queues.ALONE}' || task ELSE queue
 END
-{_HELD} AND NOT EXISTS (SELECT FROM betimes.workers WHERE id = $worker)
+{_HELD} AND {_IS_GONE}
 """)
 
 VOID = Sql("""

@@ -1,6 +1,6 @@
 """The SQL for workers: taking jobs, recording how they ended, and putting them back."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import msgspec
 
@@ -8,7 +8,7 @@ from betimes.store import holds, queues
 from betimes.store.links import Executor
 from betimes.store.rates import Rate
 from betimes.store.records import CLAIM_BYTES, KEPT_FAILURES, Claim, Outcome, Want
-from betimes.store.sqlite import heads, lanes
+from betimes.store.sqlite import heads, lanes, replaced
 from betimes.store.sqlite.batches import as_json, execute_rows
 
 SMALL_PAYLOAD = 4096
@@ -45,10 +45,11 @@ _PRESENTED = """
 FROM (VALUES {rows}) WHERE place = column1 AND claims = column2 AND +worker = column3
 """
 
+# `size` is the payload's until the job is done. From then on it tells what pruning it will cost.
 _DONE = f"""
 UPDATE betimes_jobs
 SET state = 'done', worker = NULL, started_at = column4, finished_at = column5,
-    result = nullif(column6, ''), error = NULL
+    result = nullif(column6, ''), error = NULL, size = size + length(CAST(column6 AS BLOB))
 {_PRESENTED}
 """
 
@@ -62,7 +63,9 @@ worker = NULL, started_at = column4, error = column6, failures = json_insert(
 _FAILED = f"UPDATE betimes_jobs SET state = 'failed', finished_at = column5, {_ERRED} {_PRESENTED}"
 
 _RETRY = f"""
-UPDATE betimes_jobs SET state = 'scheduled', run_at = column7, keeps_turn = 1, {_ERRED} {_PRESENTED}
+UPDATE betimes_jobs
+SET state = 'scheduled', run_at = column7, keeps_turn = 1, attempt = attempt - column8, {_ERRED}
+{_PRESENTED}
 """
 
 _UNSPENT = """
@@ -80,7 +83,9 @@ SET {_UNSPENT}, holds_key = column4 AND NOT EXISTS (
 {_PRESENTED}
 """
 
-_PUT_BACK = f"UPDATE betimes_jobs SET {_UNSPENT}, set_at = run_at WHERE worker = ?"
+_CHOSEN = "worker = :worker AND (:ids IS NULL OR +id IN (SELECT value FROM json_each(:ids)))"
+
+_PUT_BACK = f"UPDATE betimes_jobs SET {_UNSPENT}, set_at = run_at WHERE {_CHOSEN}"
 
 _INTERRUPT = f"""
 UPDATE betimes_jobs
@@ -147,7 +152,7 @@ def _load_large_payloads(db: Executor, claims: list[Claim]) -> None:
             size += len(claim.payload)
 
 
-def settle(db: Executor, outcomes: Sequence[Outcome]) -> tuple[int, int | None]:
+def settle(db: Executor, outcomes: Sequence[Outcome], now: int) -> tuple[int, int | None]:
     """Return how many outcomes stood, and the result of lowering the heads."""
     rows: dict[str, list[tuple[object, ...]]] = {_DONE: [], _FAILED: [], _RETRY: [], _UNSTARTED: []}
     done, failed, retry, unstarted = rows.values()
@@ -160,24 +165,40 @@ def settle(db: Executor, outcomes: Sequence[Outcome]) -> tuple[int, int | None]:
         elif end.kind == "failed":
             failed.append((*fence, end.started_at, end.finished_at, end.error))
         elif end.kind == "retry":
-            retry.append((*fence, end.started_at, end.finished_at, end.error, end.retry_at))
+            again = (end.retry_at, not end.spends_attempt)
+            retry.append((*fence, end.started_at, end.finished_at, end.error, *again))
             waiting.append(claim)
         else:
             unstarted.append((*fence, claim.held_key))
             waiting.append(claim)
     stood = sum(execute_rows(db, sql, batch) for sql, batch in rows.items())
+    if len(done) < len(outcomes):
+        replaced.cancel_waiting(db, now)
     return stood, heads.lower(db, db.execute(_SCHEDULED, (_places(waiting),))) if waiting else None
 
 
-def put_back(db: Executor, worker: int, *, interrupted: bool) -> tuple[int, int | None]:
-    """Free all of a worker's jobs. Return how many, and the result of lowering the heads."""
-    if interrupted:
-        db.execute(_INTERRUPT, (worker,))
-    firsts = "SELECT queue, min(run_at) FROM betimes_jobs WHERE worker = ? GROUP BY queue"
-    soonest = heads.lower(db, db.execute(firsts, (worker,)))
-    names = db.execute("SELECT lane FROM betimes_jobs WHERE worker = ? GROUP BY 1", (worker,))
+def claimed_by(db: Executor, worker: int) -> set[int]:
+    [(ids,)] = db.execute(
+        "SELECT json_group_array(id) FROM betimes_jobs WHERE worker = ?", (worker,)
+    )
+    return msgspec.json.decode(ids, type=set[int])
+
+
+def count_interruption(db: Executor, worker: int) -> None:
+    db.execute(_INTERRUPT, (worker,))
+
+
+def put_back(
+    db: Executor, worker: int, now: int, ids: Collection[int] | None = None
+) -> tuple[int, int | None]:
+    """Free a worker's jobs, or some. Return how many, and the result of lowering the heads."""
+    chosen = {"worker": worker, "ids": None if ids is None else as_json(ids)}
+    firsts = f"SELECT queue, min(run_at) FROM betimes_jobs WHERE {_CHOSEN} GROUP BY queue"
+    soonest = heads.lower(db, db.execute(firsts, chosen))
+    names = db.execute(f"SELECT lane FROM betimes_jobs WHERE {_CHOSEN} GROUP BY 1", chosen)
     waiting = [lane for (lane,) in names]
-    freed = db.execute(_PUT_BACK, (worker,)).rowcount
+    freed = db.execute(_PUT_BACK, chosen).rowcount
+    replaced.cancel_waiting(db, now)
     lanes.pass_turns(db, waiting)
     return freed, soonest
 

@@ -6,12 +6,12 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from betimes.errors import StoreBusy, StoreError
 from betimes.store.sqlite import schema
-from betimes.store.sqlite.guest import GuestConnection
+from betimes.store.sqlite.guest import GuestConnection, marked
 from betimes.store.sqlite.lock import FileLock
 from betimes.store.sqlite.slots import Slot, Slots
 from betimes.store.sqlite.wal_guard import WalGuard
@@ -125,7 +125,10 @@ class Database:
     @contextmanager
     def lend(self, *, synced: bool) -> Iterator[sqlite3.Connection]:
         """A transaction for users' code. Errors in the block are theirs to hear."""
-        with self.write(synced=synced, slot=self._slots.guest) as db:
+        with (
+            self.write(synced=synced, slot=self._slots.guest) as db,
+            marked(db) if synced else nullcontext(),
+        ):
             yield db
             db.row_factory, db.text_factory = None, str
 

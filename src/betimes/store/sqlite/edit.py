@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from betimes.job import Ref
 from betimes.store import holds
-from betimes.store.admission import Admission, Answer, Request, jobs_of, names_of
+from betimes.store.admission import Admission, Answer, Request, jobs_of, keys_to_replace, names_of
 from betimes.store.links import Executor
 from betimes.store.receipts import Receipt
-from betimes.store.records import Outcome, Record
-from betimes.store.sqlite import claims, heads, jobs, lanes, receipts
+from betimes.store.records import SHIFTED_AT, Outcome, Record
+from betimes.store.sqlite import claims, heads, jobs, lanes, receipts, replaced
 
 
 class SqliteEdit:
@@ -23,14 +23,17 @@ class SqliteEdit:
         first = jobs.next_id(db)
         admission = Admission(
             jobs.by_keys(db, list({job.key for job in new if job.key is not None})),
+            jobs.begun(db, keys_to_replace(new)),
             receipts.by_keys(db, names_of(requests)),
             range(first, first + len(new)),
             self.now,
+            int(self.setting(SHIFTED_AT) or 0) if any(job.lane for job in new) else 0,
         )
         answers = [admission.admit(request) for request in requests]
         jobs.insert(db, admission.added)
-        if admission.replaced or admission.issued:
+        if admission.replaced or admission.replaced_running or admission.issued:
             jobs.update(db, admission.replaced)
+            replaced.note(db, admission.replaced_running)
             receipts.put(db, admission.issued)
         self._follow(admission.added + admission.replaced)
         return answers
@@ -40,6 +43,9 @@ class SqliteEdit:
 
     def get_many(self, ids: Sequence[int]) -> list[Record]:
         return jobs.outlines(self._db, ids)
+
+    def count_that_fit(self, ids: Sequence[int]) -> int:
+        return jobs.count_that_fit(self._db, ids)
 
     def update(self, records: Sequence[Record]) -> None:
         jobs.update(self._db, records)
@@ -53,7 +59,7 @@ class SqliteEdit:
             self._refresh(records)
 
     def settle(self, outcomes: Sequence[Outcome]) -> int:
-        stood, soonest = claims.settle(self._db, outcomes)
+        stood, soonest = claims.settle(self._db, outcomes, self.now)
         self._note(soonest)
         self._note(lanes.pass_turns(self._db, [end.claim.lane for end in outcomes]))
         return stood

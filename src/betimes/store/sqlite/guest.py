@@ -1,7 +1,11 @@
 """The connection that transactional handlers are lent, and the bar on their committing it."""
 
 import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
+
+from betimes.store.links import rolled_back
 
 
 class CommitBar:
@@ -28,3 +32,14 @@ class GuestConnection(sqlite3.Connection):
         # After a rollback by hand, a write then opens a transaction instead of committing.
         self.isolation_level = "IMMEDIATE"
         self.bar = CommitBar(self)
+
+
+@contextmanager
+def marked(db: sqlite3.Connection) -> Iterator[None]:
+    """Raise if the open transaction is rolled back during the block, as some errors do silently."""
+    db.execute("CREATE TEMP TABLE IF NOT EXISTS betimes_mark (id)")
+    db.execute("INSERT INTO temp.betimes_mark VALUES (1)")
+    yield
+    db.execute("CREATE TEMP TABLE IF NOT EXISTS betimes_mark (id)")
+    if not db.execute("DELETE FROM temp.betimes_mark").rowcount:
+        raise rolled_back()

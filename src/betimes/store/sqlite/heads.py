@@ -30,6 +30,13 @@ WHERE name GLOB '{holds.PREFIX}*'
 
 _DUE_BY = f"SELECT json_group_object(queue, run_at), ({_HELD}) FROM betimes_heads WHERE run_at <= ?"
 
+_FIRST_UNHELD = f"""
+SELECT 1 FROM betimes_jobs INDEXED BY betimes_jobs_due
+WHERE state = 'scheduled' AND queue = ? AND priority IN {PRIORITIES} AND run_at <= ?
+    AND task NOT IN (SELECT value FROM json_each(({_HELD})))
+LIMIT 1
+"""
+
 _NAMES = msgspec.json.Decoder(list[str])
 _HEADS = msgspec.json.Decoder(dict[str, int])
 
@@ -55,6 +62,10 @@ def refresh(db: Executor, queue: str) -> None:
 def due_by(db: Executor, until: int) -> dict[str, int]:
     [(heads, tasks)] = db.execute(_DUE_BY, (until,))
     return holds.unheld(_HEADS.decode(heads), _NAMES.decode(tasks))
+
+
+def is_held(db: Executor, queue: str, until: int) -> bool:
+    return not db.execute(_FIRST_UNHELD, (queue, until)).fetchall()
 
 
 def held(db: Executor) -> list[str]:

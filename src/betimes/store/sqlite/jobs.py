@@ -1,13 +1,13 @@
 """The SQL for callers: adding, reading, changing and pruning jobs."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import closing
 
 import msgspec
 
 from betimes.job import Ref
 from betimes.store.links import Executor
-from betimes.store.records import PAGE_BYTES, Record
+from betimes.store.records import PAGE_BYTES, WRITE_BYTES, Pruned, Record
 from betimes.store.sqlite.batches import as_json, execute_rows
 
 
@@ -43,6 +43,12 @@ SELECT group_concat({_OUTLINE}, char(10))
 FROM json_each(?) AS wanted CROSS JOIN betimes_jobs AS job ON job.id = wanted.value
 """
 
+_BEGUN = f"""
+SELECT group_concat({_OUTLINE}, char(10))
+FROM json_each(?) AS wanted CROSS JOIN betimes_jobs AS job INDEXED BY betimes_jobs_key_under_way
+WHERE job.key = wanted.value AND job.holds_key = 0 AND job.finished_at IS NULL
+"""
+
 # A job's place is its due millisecond and the low bits of its id. If that is taken, it is -id.
 _INSERT = """
 INSERT INTO betimes_jobs (
@@ -64,13 +70,20 @@ SET state = column2, holds_key = column3, due_at = column4, run_at = column5, fr
 FROM (VALUES {rows}) WHERE id = column1
 """
 
-_PRUNE = """
-DELETE FROM betimes_jobs WHERE place IN (
-    SELECT place FROM betimes_jobs INDEXED BY betimes_jobs_expiry
+_COUNT_THAT_FIT = f"""
+SELECT count(*) FROM (
+    SELECT total(size) OVER (ORDER BY wanted.key ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+        AS used
+    FROM json_each(?) AS wanted LEFT JOIN betimes_jobs AS job ON job.id = wanted.value
+) WHERE used < {WRITE_BYTES}
+"""
+
+_EXPIRED = """
+SELECT json_group_array(id), total(size) FROM (
+    SELECT id, size FROM betimes_jobs INDEXED BY betimes_jobs_expiry
     WHERE (state = 'done' OR state = 'cancelled') AND finished_at + retain <= ? LIMIT ?
 )
 """
-
 
 # The table is brought up to date only when jobs go, which spares each enqueue a page's write.
 _NEWEST = "coalesce((SELECT max(id) FROM betimes_jobs), 0)"
@@ -100,6 +113,19 @@ def by_keys(db: Executor, keys: Sequence[str]) -> dict[str, Record]:
 def outlines(db: Executor, ids: Sequence[int]) -> list[Record]:
     [(lines,)] = db.execute(_OUTLINES, (as_json(ids),))
     return _RECORD.decode_lines(lines or "")
+
+
+def begun(db: Executor, keys: Collection[str]) -> list[Record]:
+    """The outlines of these keys' unfinished jobs, but for their holders."""
+    if not keys:
+        return []
+    [(lines,)] = db.execute(_BEGUN, (as_json(keys),))
+    return _RECORD.decode_lines(lines or "")
+
+
+def count_that_fit(db: Executor, ids: Sequence[int]) -> int:
+    [(count,)] = db.execute(_COUNT_THAT_FIT, (as_json(ids),))
+    return int(count)
 
 
 def insert(db: Executor, records: Sequence[Record]) -> None:
@@ -151,9 +177,13 @@ def delete(db: Executor, ids: Sequence[int]) -> None:
     db.execute(sql, (as_json(ids),))
 
 
-def prune(db: Executor, now: int, limit: int) -> int:
-    db.execute(_KEEP_LAST_ID)
-    return db.execute(_PRUNE, (now, limit)).rowcount
+def prune(db: Executor, now: int, limit: int) -> Pruned:
+    [(found, size)] = db.execute(_EXPIRED, (now, limit))
+    ids = msgspec.json.decode(found, type=list[int])
+    count = len(ids) if size < WRITE_BYTES else count_that_fit(db, ids)
+    if count:
+        delete(db, ids[:count])
+    return Pruned(count, count < len(ids) or count == limit)
 
 
 def load(db: Executor, ids: Sequence[int]) -> list[Record]:

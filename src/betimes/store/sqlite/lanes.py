@@ -40,6 +40,27 @@ CROSS JOIN betimes_jobs AS next ON next.place = {_FIRST_BEHIND.format(lane="job.
 WHERE NOT job.keeps_turn AND (next.due_at, next.id) < (job.due_at, job.id)
 """
 
+# Each part's last lane bounds the page, since the rest of that part has not been looked at.
+_SCHEDULED_AFTER = """
+WITH parts(last) AS (
+    SELECT (
+        SELECT lane FROM betimes_jobs INDEXED BY betimes_jobs_behind
+        WHERE lane > :after AND state = 'behind' ORDER BY lane LIMIT 1 OFFSET :limit
+    ) UNION ALL SELECT (
+        SELECT lane FROM betimes_jobs INDEXED BY betimes_jobs_turn
+        WHERE lane > :after AND (state = 'scheduled' OR state = 'running') AND state = 'scheduled'
+        ORDER BY lane LIMIT 1 OFFSET :limit
+    )
+), page(last) AS (SELECT coalesce(min(last), x'ff') FROM parts)
+SELECT json_group_array(id) FROM (
+    SELECT id FROM betimes_jobs INDEXED BY betimes_jobs_behind
+    WHERE lane > :after AND lane <= (SELECT last FROM page) AND state = 'behind'
+    UNION ALL SELECT id FROM betimes_jobs INDEXED BY betimes_jobs_turn
+    WHERE lane > :after AND lane <= (SELECT last FROM page)
+        AND (state = 'scheduled' OR state = 'running') AND state = 'scheduled'
+)
+"""
+
 _decode_moves = msgspec.json.Decoder(list[tuple[int | None, int, str, int]]).decode
 
 
@@ -54,6 +75,11 @@ def pass_turns(db: Executor, lanes: Iterable[str | None]) -> int | None:
         db.execute(_SET_STATE, ("behind", as_json(losers)))
     db.execute(_SET_STATE, ("scheduled", as_json([move[1] for move in moves])))
     return heads.lower(db, [move[2:] for move in moves])
+
+
+def scheduled_after(db: Executor, after: str, limit: int) -> list[int]:
+    [(ids,)] = db.execute(_SCHEDULED_AFTER, {"after": after, "limit": limit})
+    return msgspec.json.decode(ids, type=list[int])
 
 
 def overtaken(db: Executor, claims: Sequence[Claim]) -> set[int]:

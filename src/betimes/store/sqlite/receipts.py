@@ -7,16 +7,24 @@ import msgspec
 
 from betimes.store.links import Executor
 from betimes.store.receipts import Receipt
-from betimes.store.records import PAGE_BYTES
+from betimes.store.records import PAGE_BYTES, WRITE_BYTES, Pruned
 from betimes.store.sqlite.batches import as_json, execute_rows
 
 _COLUMNS = ", ".join(Receipt.__struct_fields__)
 _ALL = f"SELECT {_COLUMNS} FROM betimes_receipts"
 
-_PRUNE = """
-DELETE FROM betimes_receipts
-WHERE rowid IN (SELECT rowid FROM betimes_receipts WHERE expires_at <= ? LIMIT ?)
+_PRUNE = f"""
+DELETE FROM betimes_receipts WHERE rowid IN (
+    SELECT id FROM (
+        SELECT id, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS used FROM (
+            SELECT rowid AS id, length(body) AS size FROM betimes_receipts
+            WHERE expires_at <= ? LIMIT ?
+        )
+    ) WHERE used < {WRITE_BYTES}
+)
 """
+
+_HAS_EXPIRED = "SELECT 1 FROM betimes_receipts WHERE expires_at <= ? LIMIT 1"
 
 
 def by_keys(db: Executor, keys: Sequence[str]) -> dict[str, Receipt]:
@@ -43,5 +51,6 @@ def put(db: Executor, receipts: Sequence[Receipt]) -> None:
     execute_rows(db, f"REPLACE INTO betimes_receipts ({_COLUMNS}) VALUES {{rows}}", rows)
 
 
-def prune(db: Executor, now: int, limit: int) -> int:
-    return db.execute(_PRUNE, (now, limit)).rowcount
+def prune(db: Executor, now: int, limit: int) -> Pruned:
+    count = db.execute(_PRUNE, (now, limit)).rowcount
+    return Pruned(count, bool(count and db.execute(_HAS_EXPIRED, (now,)).fetchall()))

@@ -1,7 +1,7 @@
 """The store protocol on SQLite: one transaction for each operation."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from sqlite3 import Connection
@@ -17,7 +17,7 @@ from betimes.store.links import Executor, Link
 from betimes.store.protocol import Edit, Use
 from betimes.store.rates import Rate
 from betimes.store.receipts import Receipt
-from betimes.store.records import WAKE_WITHIN, Claim, Outcome, Peer, Record, Want
+from betimes.store.records import WAKE_WITHIN, Claim, Outcome, Peer, Pruned, Record, Want
 from betimes.store.sqlite import (
     backup,
     borrowed,
@@ -26,6 +26,7 @@ from betimes.store.sqlite import (
     jobs,
     lanes,
     receipts,
+    replaced,
     schema,
     searches,
 )
@@ -51,7 +52,7 @@ class SqliteStore:
     def has_connected(self) -> bool:
         return self.database.is_ready
 
-    def now(self) -> int:
+    def now(self, link: Link | None = None) -> int:
         return self.clock.now()
 
     def add(self, requests: Sequence[Request]) -> list[Answer]:
@@ -94,6 +95,13 @@ class SqliteStore:
         with self._reading(link) as db:
             return searches.find(db, search)
 
+    def lane_jobs(self, after: str, limit: int) -> list[Record]:
+        with self.database.read() as db:
+            return jobs.outlines(db, lanes.scheduled_after(db, after, limit))
+
+    def await_lane_additions(self) -> None:
+        """Nothing to wait for: a transaction that adds jobs has the write lock until it ends."""
+
     def receipt(self, key: str) -> Receipt | None:
         with self.database.read() as db:
             return receipts.by_keys(db, [key]).get(key)
@@ -114,6 +122,10 @@ class SqliteStore:
     def heads(self, until: int) -> dict[str, int]:
         with self.database.read() as db:
             return heads.due_by(db, until)
+
+    def is_held(self, queue: str, until: int) -> bool:
+        with self.database.read() as db:
+            return heads.is_held(db, queue, until)
 
     def claim(self, worker: int, wants: Sequence[Want], until: int) -> list[list[Claim]]:
         with self.database.write(synced=False) as db:
@@ -136,6 +148,16 @@ class SqliteStore:
             stood = (edit := SqliteEdit(db, self.clock.now())).settle(outcomes)
         self._wake_for(edit.soonest)
         return stood
+
+    def claimed_by(self, worker: int) -> set[int]:
+        with self.database.read() as db:
+            return claims.claimed_by(db, worker)
+
+    def put_back(self, worker: int, ids: Collection[int]) -> int:
+        with self.database.write(synced=False) as db:
+            freed, soonest = claims.put_back(db, worker, self.clock.now(), ids)
+        self._wake_for(soonest)
+        return freed
 
     def join(self, lease: int, serves: Sequence[str], wake: Callable[[], None]) -> int:
         with self.database.write(synced=False) as db:
@@ -165,7 +187,8 @@ class SqliteStore:
             )
             if not removed.rowcount:
                 return None
-            freed, soonest = claims.put_back(db, peer.id, interrupted=True)
+            claims.count_interruption(db, peer.id)
+            freed, soonest = claims.put_back(db, peer.id, self.clock.now())
         self._bells.remove(peer.id)
         self._wake_for(soonest)
         return freed
@@ -173,15 +196,16 @@ class SqliteStore:
     def leave(self, worker: int) -> int:
         with self.database.write(synced=False) as db:
             db.execute("DELETE FROM betimes_workers WHERE id = ?", (worker,))
-            freed, soonest = claims.put_back(db, worker, interrupted=False)
+            freed, soonest = claims.put_back(db, worker, self.clock.now())
         self._bells.remove(worker)
         self._wake_for(soonest)
         return freed
 
-    def prune(self, limit: int) -> int:
+    def prune(self, limit: int) -> Pruned:
         with self.database.write(synced=False) as db:
             now = self.clock.now()
-            return max(jobs.prune(db, now, limit), receipts.prune(db, now, limit))
+            replaced.forget_finished(db)
+            return Pruned.of_all(jobs.prune(db, now, limit), receipts.prune(db, now, limit))
 
     def version(self) -> int:
         return self.database.version()

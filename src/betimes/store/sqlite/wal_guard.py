@@ -11,9 +11,9 @@ lets go only while it holds the write lock, when no commit can restart the log.
 
 import sqlite3
 import threading
-import time
 from contextlib import suppress
 from pathlib import Path
+from time import monotonic, sleep
 
 from betimes.store.sqlite.lock import FileLock
 
@@ -142,14 +142,14 @@ class _Pin:
         if length >= self._wait_at and copied > self._copied:
             self._wait_at = 2 * length
             wait = min(READER_WAIT_SECONDS * length / LONG_LOG_PAGES, MAX_READER_WAIT_SECONDS)
-            deadline = time.monotonic() + wait
-            while time.monotonic() < deadline:
+            deadline = monotonic() + wait
+            while monotonic() < deadline:
                 is_busy, pages, done = _checkpoint(self._reader)
                 if not is_busy and done == pages:
                     # Reads that began before the copy ended still hold the log.
-                    time.sleep(wait)
+                    sleep(wait)
                     break
-                time.sleep(0.001)
+                sleep(0.001)
         self._tried_at, self._copied = length, copied
 
     def _give_way(self) -> None:
@@ -164,14 +164,14 @@ class _Pin:
                 _begin_read(self._spare)
                 self._reader.rollback()
                 self._reader, self._spare = self._spare, self._reader
-            time.sleep(0.001)
+            sleep(0.001)
 
     def _lock_writers(self) -> bool:
-        deadline = time.monotonic() + POLL_SECONDS
+        deadline = monotonic() + POLL_SECONDS
         while not self._try_write_lock():
-            if time.monotonic() > deadline:
+            if monotonic() > deadline:
                 return False
-            time.sleep(0.0001)
+            sleep(0.0001)
         return True
 
     def _try_write_lock(self) -> bool:

@@ -31,3 +31,53 @@ FOR EACH STATEMENT EXECUTE FUNCTION betimes.start_stamps();
 
 -- This changes no row. It runs the trigger.
 DELETE FROM betimes.workers WHERE false;
+
+-- The sessions of the user who logged in. After SET ROLE, the role may neither see nor end them.
+CREATE FUNCTION betimes.own_sessions() RETURNS TABLE (
+    pid integer, name text, state text, wait_event text, query text, query_start timestamptz
+) LANGUAGE sql SET role = 'none' AS $body$
+    SELECT pid, application_name, state, wait_event, query, query_start FROM pg_stat_activity
+    WHERE datname = current_database() AND usename = session_user
+$body$;
+
+CREATE FUNCTION betimes.end_session(pid integer) RETURNS boolean LANGUAGE plpgsql SET role = 'none'
+AS $body$
+BEGIN
+    RETURN pg_terminate_backend(pid);
+EXCEPTION WHEN insufficient_privilege THEN
+    RETURN false;
+END
+$body$;
+
+-- The last transaction that added a job with each key, for as long as a snapshot may predate it.
+CREATE UNLOGGED TABLE betimes.key_uses (used_by xid8 NOT NULL, key text COLLATE "C" PRIMARY KEY)
+WITH (vacuum_index_cleanup = on, vacuum_truncate = off);
+
+CREATE INDEX key_uses_age ON betimes.key_uses (used_by);
+
+CREATE FUNCTION betimes.note_key_use() RETURNS trigger LANGUAGE plpgsql AS $body$
+BEGIN
+    INSERT INTO betimes.key_uses VALUES (pg_current_xact_id(), NEW.key)
+    ON CONFLICT (key) DO UPDATE SET used_by = excluded.used_by;
+    RETURN NULL;
+END
+$body$;
+
+CREATE TRIGGER note_key_use AFTER INSERT ON betimes.jobs
+FOR EACH ROW WHEN (NEW.key IS NOT NULL) EXECUTE FUNCTION betimes.note_key_use();
+
+-- One of these keys that was used after the caller's snapshot, if any. A query cannot see such a
+-- use, but an insert conflicts with it. The inserts are always undone.
+CREATE FUNCTION betimes.unseen_key(keys text[]) RETURNS text LANGUAGE plpgsql AS $body$
+DECLARE
+    tried text;
+BEGIN
+    FOREACH tried IN ARRAY keys LOOP
+        INSERT INTO betimes.key_uses VALUES (pg_current_xact_id(), tried) ON CONFLICT DO NOTHING;
+    END LOOP;
+    RAISE no_data_found;
+EXCEPTION
+    WHEN no_data_found THEN RETURN NULL;
+    WHEN serialization_failure THEN RETURN tried;
+END
+$body$;

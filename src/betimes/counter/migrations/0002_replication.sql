@@ -1,0 +1,2 @@
+-- PostgreSQL refuses deletes from a published table that has no primary key, unless it says this.
+{replicate_imports};

@@ -1,0 +1,64 @@
+"""Telling a database's passing trouble from a mistake, in the error of any driver or ORM."""
+
+import re
+import sqlite3
+from collections.abc import Iterator
+from typing import Literal
+
+Trouble = Literal["conflict", "outage", "idle"]
+"""Why a database ends a transaction: for another's sake, by failing, or for being idle."""
+
+_SQLSTATES: dict[Trouble, tuple[str, ...]] = {
+    "conflict": ("40001", "40P01"),
+    # Lost connections, a full disk or server, shutdowns, and I/O errors.
+    "outage": ("08", "53", "57P", "58"),
+    "idle": ("25P03",),
+}
+
+_SQLITE_OUTAGES = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+
+# libpq gives no code for a failed connection, only the words of the server or of PgBouncer.
+_LOGIN_REFUSAL = re.compile(
+    r'(role|database) ".*?" does not exist|authentication failed|no password supplied'
+    r"|no pg_hba.conf entry|pg_hba.conf rejects|not permitted to log in|permission denied (for|to)"
+    r"|no such (user|database)|invalid \S+ value|invalid value for parameter"
+)
+
+
+def is_login_refusal(error: BaseException) -> bool:
+    return _sqlstate(error) is None and bool(_LOGIN_REFUSAL.search(str(error)))
+
+
+def trouble_in(error: BaseException) -> tuple[Trouble, BaseException] | None:
+    """The kind of passing trouble that led to an error, if any, and the driver's own error."""
+    for cause in reversed(list(_chain(error))):
+        code = _sqlstate(cause)
+        for trouble, prefixes in _SQLSTATES.items():
+            if code is not None and code.startswith(prefixes):
+                return trouble, cause
+        if _is_outage_without_code(cause):
+            return "outage", cause
+    return None
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _sqlstate(error: BaseException) -> str | None:
+    return getattr(error, "sqlstate", None) or getattr(error, "pgcode", None)
+
+
+def _is_outage_without_code(error: BaseException) -> bool:
+    if isinstance(error, sqlite3.Error):
+        return getattr(error, "sqlite_errorcode", 0) & 0xFF in _SQLITE_OUTAGES
+    is_of_connection = any(
+        kind.__module__.startswith("psycopg")
+        and kind.__name__ in ("OperationalError", "InterfaceError")
+        for kind in type(error).__mro__
+    )
+    return is_of_connection and _sqlstate(error) is None and not is_login_refusal(error)
