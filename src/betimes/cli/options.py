@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 
 import click
 import dotenv
-from click.core import ParameterSource
 
 from betimes.app import App
 from betimes.clock import SECOND
@@ -75,18 +74,14 @@ def _load_env(ctx: click.Context, _: click.Parameter, name: str | None) -> None:
         raise click.ClickException(f"cannot read {path}: {error}") from None
 
 
-def _flag_only(ctx: click.Context, _: click.Parameter, value: str | None) -> str | None:
-    # App() reads BETIMES_DB itself. An app that names its store must keep it despite the
-    # variable, or its workers would part from the programs that enqueue for them.
-    return value if ctx.get_parameter_source("db") is ParameterSource.COMMANDLINE else None
-
-
 def store_options(command: F) -> F:
-    db = setting(
+    # Not a `setting`: App() reads BETIMES_DB itself. An app that names its store must keep it
+    # despite the variable, or its workers would part from the programs that enqueue for them.
+    db = click.option(
         "--db",
         metavar="PATH_OR_URL",
-        callback=_flag_only,
-        help="A SQLite file or a postgresql:// URL. By default the app's, else ./betimes.db.",
+        help="A SQLite file or a postgresql:// URL. "
+        "By default the app's, else BETIMES_DB, else ./betimes.db.",
     )
     env = setting(
         "-e",
