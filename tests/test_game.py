@@ -37,3 +37,9 @@ def test_the_game_can_be_played(site):
     worker = server.children()[0]
     server.stop()
     eventually(lambda: not is_alive(worker))
+
+
+def test_the_game_stops_and_says_why_when_its_worker_dies(site):
+    server = site.start(sys.executable, "-m", "examples.game", str(free_port())).ready()
+    server.children()[0].kill()
+    assert server.process.wait(20) == 1 and "The worker has stopped" in server.log

@@ -4,9 +4,12 @@ from datetime import timedelta
 
 from sqlalchemy.orm import Session
 
+from betimes import Job
 from examples.game import rules, timers
 from examples.game.models import Order, Plot, Village
 from examples.game.timers import app
+
+FINISHING = "That is being finished already."
 
 
 class Refused(Exception):
@@ -48,8 +51,7 @@ def hurry(session: Session, village: Village, order_id: int) -> None:
         raise Refused("That is not being built.")
     _pay(village, "gold", rules.HURRY_COST)
     key = timers.build_key(village)
-    if not app.jobs.get(key, connection=session).remaining:
-        raise Refused("That is being finished already.")
+    _check_unfinished(app.jobs.get(key, connection=session))
     # If a worker has taken the job, this raises TooLate, and the payment is rolled back.
     app.jobs.reschedule(key, shift=-rules.HURRY_SECONDS, connection=session)
 
@@ -64,6 +66,7 @@ def cancel(session: Session, village: Village, order_id: int) -> None:
     village.queue.remove(order)
     if is_first:
         job = app.jobs.cancel(timers.build_key(village), connection=session)
+        _check_unfinished(job)
         wood = round(wood * job.remaining / seconds)
         timers.start_building(session, village, app.now())
     village.wood += wood
@@ -73,6 +76,12 @@ def set_vacation(session: Session, village: Village, is_on: bool) -> None:
     village.on_vacation = is_on
     control = app.jobs.pause_all if is_on else app.jobs.resume_all
     control(lane=timers.lane(village), connection=session)
+
+
+def _check_unfinished(job: Job) -> None:
+    """A building whose time is up is the player's, even if no worker has finished it yet."""
+    if job.attempt or not job.remaining:
+        raise Refused(FINISHING)
 
 
 def _pay(village: Village, goods: str, amount: int) -> None:

@@ -93,3 +93,14 @@ def test_a_vacation_stops_one_village_and_no_other(clock, player):
     assert player.move("vacation", on=False)["remaining"] == 12
     clock.advance(12)
     assert player.levels() == [1, 0, 0]
+
+
+@pytest.mark.parametrize("is_on_vacation", [False, True])
+def test_a_building_whose_time_is_up_cannot_be_lost_by_cancelling(clock, player, is_on_vacation):
+    player.move("plots/0/build/farm")
+    clock.jump(11)
+    player.move("vacation", on=is_on_vacation)
+    assert "being finished" in player.move("orders/1/cancel")["detail"]
+    player.move("vacation", on=False)
+    clock.advance()
+    assert (player.levels(), player["wood"]) == ([1, 0, 0], 300 - 30)

@@ -44,6 +44,7 @@ def show(id: Id) -> View:
             "plots": [_plot(village, plot) for plot in village.plots],
             "queue": queue,
             "remaining": _remaining(timers.build_key(village)) if queue else None,
+            "behind": _behind(village),
             "seed": rules.SEED,
             "hurry": {"gold": rules.HURRY_COST, "seconds": rules.HURRY_SECONDS},
         }
@@ -84,7 +85,7 @@ def _play(id: int, move: Callable[[Session, Village], None]) -> View:
     except moves.Refused as refusal:
         raise HTTPException(409, str(refusal)) from None
     except TooLate:
-        raise HTTPException(409, "That is being finished already.") from None
+        raise HTTPException(409, moves.FINISHING) from None
     return show(id)
 
 
@@ -113,6 +114,12 @@ def _plot(village: Village, plot: Plot) -> View:
             if plot.level < rules.TOP_LEVEL
         },
     }
+
+
+def _behind(village: Village) -> float:
+    """Seconds since its most overdue timer fell due. With a worker running, that is next to 0."""
+    now, waiting = app.now(), app.jobs.list(lane=timers.lane(village), state="scheduled")
+    return max([0, *((now - job.due_at).total_seconds() for job in waiting)])
 
 
 def _remaining(key: str) -> float:

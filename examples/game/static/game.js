@@ -1,120 +1,108 @@
-// The server says how many seconds are left. The page counts them down by its own steady clock,
-// so a wrong clock on the player's machine changes nothing.
-const byId = (id) => document.getElementById(id);
-let village, receivedAt, layout, messageTimer;
-let countdowns = [];
-let latest = 0;
+// Talking to the server: which village is played, its moves, and keeping it up to date.
+import { byId, clock, say, show, warn } from "./view.js";
 
-function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children.filter(Boolean));
-  return made;
-}
+const POLL_MS = 500;
+const TIMEOUT_MS = 15_000;
+const DOUBLE_CLICK_MS = 500;
+const DOUBLE_CLICK_PIXELS = 12;
+const LATE_SECONDS = 3;
+const NO_ANSWER = "The server is not answering.";
 
-function picture(name) {
-  const holder = element("div");
-  holder.innerHTML = '<svg aria-hidden="true"><use/></svg>';
-  holder.querySelector("use").setAttribute("href", `pictures.svg#${name}`);
-  return holder;
-}
+// Counts moves and changes of village. An answer that was asked for before one is out of date.
+let changes = 0;
+let lastMove = Promise.resolve();
+const pendingMoves = new Set();
+let lastClick = { at: -Infinity };
 
-function button(label, path, isAffordable = true) {
-  const disabled = village.on_vacation || !isAffordable;
-  return element("button", { onclick: () => move(path), disabled }, label);
-}
-
-function countdown(label, seconds, remaining) {
-  const text = element("div", { className: "note" });
-  const bar = element("progress", { max: seconds, ariaLabel: label });
-  countdowns.push({ text, bar, label, remaining });
-  return element("div", {}, text, bar);
-}
-
-function plotCard(plot, number) {
-  const isQueued = village.queue.some((order) => order.plot === number);
-  const isSown = plot.kind === "farm" && plot.work;
-  const offers = Object.entries(isQueued ? {} : plot.offers).map(([kind, wood]) =>
-    button(`${plot.kind ? "upgrade" : kind}: ${wood} wood`, `plots/${number}/build/${kind}`, village.goods.wood >= wood));
-  if (plot.kind === "farm" && !isSown) {
-    offers.unshift(button(`plant: ${village.seed} wheat`, `plots/${number}/plant`));
-  }
-  return element("article", {},
-    picture(isSown ? "sown" : plot.kind ?? (isQueued ? "site" : "empty")),
-    element("h3", {}, plot.kind ? `${plot.kind}, level ${plot.level}` : isQueued ? "building site" : "meadow"),
-    plot.work && countdown(`+${plot.work.amount} ${plot.work.goods} in`, plot.work.seconds, () => village.plots[number].work.remaining),
-    element("div", { className: "buttons" }, ...offers));
-}
-
-function queueItem(order, position) {
-  const { gold, seconds } = village.hurry;
-  return element("li", {},
-    element("h3", {}, `${order.kind}, level ${order.level}`),
-    position === 0
-      ? countdown("Ready in", order.seconds, () => village.remaining)
-      : element("div", { className: "note" }, `Waiting; takes ${clock(order.seconds)}`),
-    element("div", { className: "buttons" },
-      position === 0 && button(`hurry ${seconds} s: ${gold} gold`, `orders/${order.id}/hurry`, village.goods.gold >= gold),
-      button("cancel", `orders/${order.id}/cancel`)));
-}
-
-function clock(seconds) {
-  const whole = Math.ceil(seconds);
-  return `${Math.floor(whole / 60)}:${String(whole % 60).padStart(2, "0")}`;
-}
-
-function show(state) {
-  village = state;
-  receivedAt = performance.now();
-  byId("vacation").checked = state.on_vacation;
-  // Drawn again only when more than a countdown has changed, so that buttons keep their focus.
-  const fresh = JSON.stringify(state, (name, value) => (name === "remaining" ? 0 : value));
-  if (fresh !== layout) {
-    layout = fresh;
-    countdowns = [];
-    document.body.classList.toggle("vacation", state.on_vacation);
-    byId("goods").replaceChildren(...Object.entries(state.goods).map(([name, count]) => element("li", {}, `${count} ${name}`)));
-    byId("plots").replaceChildren(...state.plots.map(plotCard));
-    byId("queue").replaceChildren(...state.queue.map(queueItem));
-    byId("idle").hidden = state.queue.length > 0;
-  }
-  tick();
-}
-
-function tick() {
-  const passed = village.on_vacation ? 0 : (performance.now() - receivedAt) / 1000;
-  for (const { text, bar, label, remaining } of countdowns) {
-    const left = Math.max(remaining() - passed, 0);
-    text.textContent = `${label} ${clock(left)}`;
-    bar.value = bar.max - left;
-  }
-}
-
-function say(text) {
-  byId("message").textContent = text;
-  clearTimeout(messageTimer);
-  messageTimer = setTimeout(() => (byId("message").textContent = ""), 3000);
-}
+const chosenId = () => location.hash.slice(1);
 
 async function ask(path, options) {
-  const number = ++latest;
   try {
-    const answer = await fetch(path, options);
+    const answer = await fetch(path, { ...options, signal: AbortSignal.timeout(TIMEOUT_MS) });
     const body = await answer.json();
-    if (!answer.ok) say(body.detail);
-    else if (number === latest) show(body);
+    return answer.ok ? { village: body } : { status: answer.status, error: body.detail };
   } catch {
-    say("The server is not answering.");
+    return { error: NO_ANSWER };
   }
 }
 
-function move(path, body) {
-  const headers = { "Content-Type": "application/json" };
-  return ask(`villages/${village.id}/${path}`, { method: "POST", headers, body: JSON.stringify(body) });
+function enter(village) {
+  localStorage.setItem("village", village.id);
+  history.replaceState(null, "", `#${village.id}`);
+  show(village);
+  const late = `The village is ${clock(village.behind)} behind, because no worker is keeping up with its timers. It will catch up.`;
+  warn(village.behind > LATE_SECONDS ? late : "");
 }
 
-if (/^#\d+$/.test(location.hash)) await ask(`villages/${location.hash.slice(1)}`);
-if (!village) await ask("villages", { method: "POST" });
-history.replaceState(null, "", `#${village.id}`);
-byId("vacation").onchange = (event) => move("vacation", { on: event.target.checked });
-setInterval(tick, 100);
-setInterval(() => ask(`villages/${village.id}`), 500);
+async function refresh() {
+  if (pendingMoves.size) return;
+  const id = chosenId() || localStorage.getItem("village");
+  if (!id) return found();
+  const before = changes;
+  const { village, status } = /^\d+$/.test(id) ? await ask(`villages/${id}`) : { status: 404 };
+  if (changes !== before) return;
+  if (village) return enter(village);
+  if (status !== 404 && status !== 422) return warn(NO_ANSWER);
+  // The plain address leads to a new village only when the remembered one is gone.
+  if (!chosenId()) return found();
+  show(null);
+  warn("There is no such village.");
+}
+
+// Moves are sent one at a time, so their answers come in order.
+function move(path, body, onSuccess = enter) {
+  if (pendingMoves.has(path) && !body) return;
+  const id = chosenId();
+  const options = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
+  changes++;
+  pendingMoves.add(path);
+  lastMove = lastMove.then(async () => {
+    const { village, error } = await ask(path, options);
+    changes++;
+    pendingMoves.delete(path);
+    if (!village) say(error);
+    else if (id === chosenId()) onSuccess(village);
+  });
+  return lastMove;
+}
+
+function found() {
+  return move("villages", undefined, (village) => {
+    // A new entry in the history, so that Back returns to the village that was left.
+    if (chosenId()) history.pushState(null, "");
+    enter(village);
+  });
+}
+
+// By the second click of two, another button may have moved under the pointer. Not every browser
+// counts taps in `detail`, which is 0 for the keyboard.
+function isSecondClick({ detail, x, y }) {
+  if (detail === 0) return false;
+  const last = lastClick;
+  lastClick = { at: performance.now(), x, y };
+  const isNear = Math.hypot(x - last.x, y - last.y) < DOUBLE_CLICK_PIXELS;
+  return detail > 1 || (isNear && lastClick.at - last.at < DOUBLE_CLICK_MS);
+}
+
+document.onclick = (event) => {
+  const button = event.target.closest("button");
+  if (!button || isSecondClick(event)) return;
+  if (button.id === "found") found();
+  else move(button.value);
+};
+document.onkeydown = (event) => {
+  // A held Enter would click again and again.
+  if (event.repeat && event.key === "Enter") event.preventDefault();
+};
+byId("vacation").onchange = (event) => move(`villages/${chosenId()}/vacation`, { on: event.target.checked });
+window.onhashchange = () => {
+  changes++;
+  show(null);
+  refresh();
+};
+
+// The next request waits for this one's answer, however slow that is.
+while (true) {
+  await refresh();
+  await new Promise((resolve) => setTimeout(resolve, POLL_MS));
+}
