@@ -16,6 +16,7 @@ _URL = re.compile(r"https?://[^\s'\"]+", re.IGNORECASE)
 _WORD = re.compile(r"[^\W_]+")
 _PARAMETER_NAME = re.compile(r"(?<=[?&])[A-Za-z_-]{1,20}=(?=[^=&#])")
 _ESCAPE = re.compile(r"&#?\w{1,10};|\\u([0-9a-fA-F]{4})")
+_BEFORE_ANSWER = re.compile(r"\S+ (?:answered \d+ |could not be reached: its answer is not HTTP )")
 _MASKS = re.compile(r"\0(?:[^\w\s]*\0|_\0)*")
 
 # A word this long is unlikely to occur inside another by chance.
@@ -51,6 +52,13 @@ def without_secrets(text: str, url: str) -> str:
         return "\0" if is_secret else found[0]
 
     return _MASKS.sub(MASK, _WORD.sub(hide, _unescaped(text).replace("\0", " ")))
+
+
+def masked_error(error: str | None, url: str | None) -> str | None:
+    """A job's stored error as it may be shown. Older stores hold receivers' answers unmasked."""
+    if error is None or url is None or (lead := _BEFORE_ANSWER.match(error)) is None:
+        return error
+    return lead[0] + without_secrets(error[lead.end() :], url)
 
 
 def _secret_words(url: str) -> set[str]:

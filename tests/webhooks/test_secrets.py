@@ -6,7 +6,7 @@ from urllib.parse import quote, unquote
 
 import pytest
 
-from betimes.urls import masked, without_secrets
+from betimes.urls import masked, masked_error, without_secrets
 from tests.support import eventually
 
 TARGET = "/services/T01/hunter2path?sig=hunter2%2Fquery&hunter2bare#hunter2fragment"
@@ -53,6 +53,12 @@ def test_an_answer_cannot_repeat_a_secret_in_any_spelling(repeat):
 def test_the_rest_of_an_answer_stays_readable():
     assert without_secrets("sig has expired: 100%", URL) == "sig has expired: 100%"
     assert without_secrets("No /services/T01/hunter2path here", URL) == "No /*** here"
+
+
+def test_an_answer_that_was_stored_unmasked_is_masked_when_shown():
+    url, lead = "http://10.0.0.1/1/hunter2", "http://10.0.0.1 answered 404 "
+    assert masked_error(f"{lead}'No /1/hunter2'", url) == f"{lead}'No /***'"
+    assert masked_error("http://10.0.0.1 did not answer", url) == "http://10.0.0.1 did not answer"
 
 
 def echo(start):

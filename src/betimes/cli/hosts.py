@@ -62,7 +62,7 @@ def withdraw(app: App, rules: list[Rule]) -> None:
 @_rules
 @with_app()
 def forget(app: App, rules: list[Rule]) -> None:
-    """Take an entry off the list, so that each server's own --allow-host decides again."""
+    """Take an entry off the list. Each server's own --allow-host then decides."""
     _print(stored.forget(app.client.store, rules))
 
 
