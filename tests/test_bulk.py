@@ -1,8 +1,10 @@
 """Many jobs at once: the `_all` controls, and holds."""
 
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from types import SimpleNamespace
 
 import psycopg
 import pytest
@@ -10,9 +12,14 @@ import pytest
 from betimes import App, InvalidJob, StoreBusy, testing
 from betimes.bulk import sweep
 from betimes.offers import announce
-from betimes.store import Once, Want, sweeps
+from betimes.store import Once, Want, shifting, sweeps
 from betimes.store.records import NewJob
 from betimes.worker import Worker
+
+
+def between_batches(patch, action):
+    for module in (sweeps, shifting):
+        patch.setattr(module, "time", SimpleNamespace(sleep=action))
 
 
 @pytest.fixture
@@ -52,7 +59,7 @@ def test_jobs_that_are_added_meanwhile_are_left_alone(either, build, monkeypatch
     monkeypatch.setattr(sweeps, "BATCH", 2)
     later = build.using(delay=60)
     either.enqueue_many([later.prepare()] * 4)
-    monkeypatch.setattr(sweeps.time, "sleep", lambda _: either.enqueue_many([later.prepare()] * 2))
+    between_batches(monkeypatch, lambda _: either.enqueue_many([later.prepare()] * 2))
     assert either.jobs.cancel_all(task="build") == 4
 
 
@@ -70,7 +77,7 @@ def test_a_named_sweep_that_is_cut_short_or_raced_changes_each_job_once(
         raise StoreBusy("the node died")
 
     with monkeypatch.context() as patch, pytest.raises(StoreBusy):
-        patch.setattr(sweeps.time, "sleep", cut_short)
+        between_batches(patch, cut_short)
         shift.run_once(either.client.store, once)
     with ThreadPoolExecutor(3) as pool:
         repeats = pool.map(lambda _: shift.run_once(App(db).client.store, once), range(3))
@@ -194,7 +201,7 @@ def test_a_release_keeps_the_order_of_a_lane_that_is_being_added_to(
                 store.add([[late.pop()]])
 
         with monkeypatch.context() as patch:
-            patch.setattr(sweeps.time, "sleep", add)
+            between_batches(patch, add)
             either.release(shift=True)
         store.add([late])
         t.advance(delay)
@@ -202,14 +209,14 @@ def test_a_release_keeps_the_order_of_a_lane_that_is_being_added_to(
 
 
 def test_a_release_waits_for_a_transaction_that_has_added_to_a_lane(url, monkeypatch):
-    app, looks = App(url), []
+    app = App(url)
     step = app.task(name="step")(lambda: None)
     app.hold()
     first = step.using(lane="a").enqueue()
     with psycopg.connect(url) as caller, psycopg.connect(url) as bystander:
         second = step.using(lane="a", connection=caller).enqueue()
         step.using(connection=bystander).enqueue()
-        monkeypatch.setattr(sweeps.time, "sleep", lambda _: looks.append(caller.commit()))
+        monkeypatch.setattr(time, "sleep", lambda _: caller.commit())
         assert app.release(shift=True) == 2
     assert app.jobs.get(first.id).due_at <= app.jobs.get(second.id).due_at
 
@@ -230,9 +237,7 @@ def test_a_release_of_one_task_keeps_other_tasks_behind_it_in_their_lanes(either
 def test_a_control_on_large_jobs_changes_few_at_a_time(either, build, monkeypatch):
     either.enqueue_many([build.using(delay=60).prepare("x" * 1_000_000)] * 20)
     counts = []
-    monkeypatch.setattr(
-        sweeps.time, "sleep", lambda _: counts.append(either.jobs.count(state="cancelled"))
-    )
+    between_batches(monkeypatch, lambda _: counts.append(either.jobs.count(state="cancelled")))
     assert either.jobs.cancel_all(task="build") == 20 and counts == [9, 18]
 
 

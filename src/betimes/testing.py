@@ -64,6 +64,7 @@ class VirtualClock:
             for kind in (queues.TASK, queues.ALONE)
         }
         self._next_starts: dict[str, int] = {}
+        self._umpires: dict[str, Umpire] = {}
         stack.callback(app.client.pin, None)
         app.client.pin(self._clock)
         self._worker = self._store.join(DAY, sorted(self._tasks), lambda: None)
@@ -145,7 +146,10 @@ class VirtualClock:
             error = caught
         outcomes: list[Outcome] = []
         rules = Rules.of(task)
-        umpire = Umpire(rules, lambda _: True, self._clock, outcomes.append, lambda _: False)
+        umpire = self._umpires.setdefault(
+            task.name, Umpire(rules, lambda _: True, self._clock, outcomes.append, lambda _: False)
+        )
+        umpire.emit = outcomes.append
         failure = None if error is None else Failure(error, task.name)
         for claim in claims:
             umpire.judge(Attempt(claim, umpire, started_at=self._now, failure=failure), result)

@@ -2,13 +2,15 @@ import subprocess
 import sys
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import psycopg
 import pytest
 
 from betimes import App, Clock, KeyHeld, StoreBusy, StoreError
-from betimes.store import changes, controls
+from betimes.counter.database import Database
+from betimes.store import Want, changes, controls
 from betimes.store.postgres import database, schema
 from betimes.store.postgres.clock import DatabaseClock
 from tests.store.support import assert_has_lanes_holds_and_schedules
@@ -170,3 +172,46 @@ def test_the_estimate_of_the_databases_clock_brackets_it(read_after):
         steady[0] += 1
         true = (ahead + steady[0]) * 1e6
         assert true - 10_200 <= clock.clock.now() <= true <= clock.skew() <= true + 10_200
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "cause"),
+    [
+        ("tester", "nobody", "authentication failed"),
+        ("?", "_absent", "does not exist"),
+        ("?", "?options=-c%20role%3Dnobody", 'role "nobody" does not exist'),
+    ],
+)
+def test_a_login_that_is_refused_is_not_taken_for_an_outage(url, right, wrong, cause):
+    with pytest.raises(StoreError, match=cause) as raised:
+        App(f"{url}?".replace(right, wrong, 1)).jobs.count()
+    assert not isinstance(raised.value, StoreBusy)
+
+
+def test_every_table_can_be_changed_under_a_publication_of_them_all(url):
+    app = App(url)
+    Database(app).prepare()
+    query(url, "CREATE PUBLICATION everything FOR ALL TABLES")
+    tables = query(url, "SELECT tablename FROM pg_tables WHERE schemaname = 'betimes'")
+    assert {("lane_hints",), ("counter_imports",)} < set(tables)
+    for (table,) in tables:
+        query(url, f"DELETE FROM betimes.{table} WHERE false")
+
+
+@pytest.mark.parametrize("may_signal", [True, False])
+def test_a_frozen_worker_is_evicted_under_an_assumed_role(url, may_signal):
+    name = url.rpartition("/")[2]
+    query(url, f"CREATE ROLE {name}_owner; CREATE SCHEMA betimes AUTHORIZATION {name}_owner")
+    query(url, f"CREATE ROLE {name} LOGIN NOINHERIT PASSWORD '{PASSWORD}' IN ROLE {name}_owner")
+    if not may_signal:
+        query(url, "REVOKE EXECUTE ON FUNCTION pg_terminate_backend FROM PUBLIC")
+    app = App(url.replace("tester", name) + f"?options=-c%20role%3D{name}_owner")
+    job, store = noop_on(app).enqueue(), app.client.store
+    worker = store.join(1, [], lambda: None)
+    store.claim(worker, [Want("task:noop", 1, 0)], 0)
+    with closing(psycopg.connect(app.db, application_name=f"betimes worker {worker}")) as frozen:
+        alive = f"SELECT FROM pg_stat_activity WHERE pid = {frozen.info.backend_pid}"
+        assert store.evict(*store.peers()) == 1
+        eventually(lambda: bool(query(url, alive)) != may_signal)
+    assert app.jobs.get(job.id).state == "scheduled" and not store.prune(1).has_more
+    store.leave(worker)

@@ -2,6 +2,7 @@
 
 import glob
 import itertools
+import re
 import signal
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -40,6 +41,9 @@ class Server:
         """The URL of a new, empty database, as a user would write it."""
         name = f"test{next(_numbers)}"
         self.execute(f"CREATE DATABASE {name} {options}")
+        return self.url_of(name)
+
+    def url_of(self, name):
         return self._url.format(name=name)
 
     def _is_ready(self):
@@ -79,15 +83,28 @@ def postgresql(*, fsync=False):
         process.write("password", PASSWORD)
         options = ["--auth=md5", "--encoding=UTF8", "--locale=C", "--no-sync"]
         process.run(initdb, "-D", "data", "-U", USER, "--pwfile=password", *options)
-        command = [initdb.with_name("postgres"), "-D", "data", "-k", process.home]
-        command += ["-h", "127.0.0.1", "-p", str(port), *([] if fsync else _LIGHT)]
+        yield _start_postgresql(process, port, url, [] if fsync else _LIGHT)
 
-        def connect():
-            return psycopg.connect(url.format(name="postgres"), autocommit=True)
 
-        server = Server(process, command, url, connect)
-        server.start()
-        yield server
+@contextmanager
+def standby(primary):
+    """An asynchronous standby of a PostgreSQL server."""
+    port = free_port()
+    url = re.sub(r":\d+/", f":{port}/", primary._url)
+    with daemon(stop=signal.SIGQUIT) as process:
+        source = primary.url_of("postgres")
+        process.run(postgresql_program("pg_basebackup"), "-RNcfast", "-Ddata", "-d", source)
+        yield _start_postgresql(process, port, url, _LIGHT)
+
+
+def _start_postgresql(process, port, url, options):
+    def connect():
+        return psycopg.connect(url.format(name="postgres"), autocommit=True)
+
+    command = [postgresql_program("postgres"), "-D", "data", "-k", process.home]
+    server = Server(process, [*command, "-h", "127.0.0.1", "-p", str(port), *options], url, connect)
+    server.start()
+    return server
 
 
 @contextmanager

@@ -13,10 +13,22 @@ from psycopg.rows import dict_row
 from sqlalchemy import orm
 from sqlalchemy.ext import asyncio as aorm
 
-from betimes import App, InvalidJob, JobNotFound, KeyHeld, StoreBusy, WrongState, testing
+from betimes import (
+    App,
+    InvalidJob,
+    JobNotFound,
+    KeyHeld,
+    StoreBusy,
+    StoreError,
+    WrongState,
+    testing,
+)
+from betimes.connections import link_to
+from betimes.store import Outcome, Want
 from betimes.store.sqlite import database
 from tests.support import eventually
 from tests.support.connections import connect, django_alias, engine, is_file, sql, sqlalchemy_url
+from tests.support.proxies import pgbouncer
 
 
 class Undo(Exception):
@@ -288,6 +300,26 @@ def test_the_apps_own_transaction_takes_tables_and_jobs_together(either, db, not
         reader.execute("DELETE FROM orders")
 
 
+@pytest.mark.parametrize("ended_by", ["a caught error", "a rollback"])
+def test_a_lent_transaction_that_was_rolled_back_raises(either, db, note, ended_by):
+    sql(db, f"CREATE TABLE seats (id integer UNIQUE {'ON CONFLICT ROLLBACK' * is_file(db)})")
+    with pytest.raises(StoreError, match="rolled back"), either.transaction() as connection:
+        note.using(connection=connection).enqueue()
+        with suppress(connection.Error):
+            connection.execute("INSERT INTO seats VALUES (1)")
+            if ended_by == "a rollback":
+                connection.rollback()
+            connection.execute("INSERT INTO seats VALUES (1)")
+    assert either.jobs.count() == 0 and sql(db, "SELECT * FROM seats") == []
+    with either.transaction() as connection:
+        connection.execute("INSERT INTO seats VALUES (1)")
+        connection.execute("SAVEPOINT seat")
+        with suppress(connection.Error):
+            connection.execute("INSERT INTO nowhere VALUES (1)")
+        connection.execute("ROLLBACK TO seat")
+    assert sql(db, "SELECT * FROM seats") == [(1,)]
+
+
 class TestOnPostgresql:
     @pytest.fixture
     def db(self, url):
@@ -328,8 +360,52 @@ class TestOnPostgresql:
             connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
             connection.execute("SELECT 1")
             note.using(key="k").enqueue()
-            with pytest.raises(StoreBusy, match="snapshot"):
+            either.client.store.prune(100)
+            with pytest.raises(StoreBusy, match=r"'k' was used after.*snapshot"):
                 note.using(key="k", if_exists="keep", connection=connection).enqueue()
+            note.using(key="other", connection=connection).enqueue()
+        eventually(lambda: either.client.store.prune(100) and not sql(db, "TABLE betimes.key_uses"))
+
+    def test_a_job_that_errs_before_its_replacement_commits_is_cancelled(self, either, db, note):
+        store, old = either.client.store, note.using(key="k").enqueue()
+        worker, want = store.join(10**7, [], lambda: None), [Want(note.target.queue, 9, 0)]
+        [[running]] = store.claim(worker, want, 0)
+        with closing(connect(db)) as connection, connection:
+            new = note.using(key="k", if_exists="replace", connection=connection).enqueue()
+            assert store.settle([Outcome(running, "retry")]) == 1
+        store.now()
+        assert [each.id for each in store.claim(worker, want, 0)[0]] == [new.id]
+        store.heads(0), store.leave(worker)
+        assert either.jobs.get(old.id).state == "cancelled"
+
+    @pytest.mark.parametrize("way", SYNC)
+    def test_callers_that_fill_a_poolers_pool_need_no_second_connection(self, either, db, way):
+        either.jobs.count()
+        with pgbouncer(db) as pooled, connect(pooled) as neighbour:
+            neighbour.execute("SELECT 1")
+            note = (app := App(pooled.replace("127.0.0.1", "localhost"))).task(name="note")(
+                lambda: None
+            )
+            with SYNC[way](pooled) as connection:
+                link_to(connection).execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+                here = {"connection": connection}
+                note.using(key="k", lane="a", if_exists="replace", **here).enqueue()
+                app.jobs.reschedule("k", delay=60, **here)
+                assert app.jobs.pause_all(lane="a", **here) == app.jobs.count(**here) == 1
+        assert either.jobs.get("k").state == "paused"
+
+    @pytest.mark.parametrize("way", ASYNC)
+    def test_nor_do_coroutines(self, either, db, way):
+        async def request():
+            async with ASYNC[way](pooled) as connection:
+                await note.using(key="k", connection=connection).aenqueue()
+
+        either.jobs.count()
+        with pgbouncer(db) as pooled, connect(pooled) as neighbour:
+            neighbour.execute("SELECT 1")
+            note = App(pooled).task(name="note")(lambda: None)
+            asyncio.run(request())
+        assert either.jobs.count() == 1
 
     def test_the_callers_settings_are_left_as_they_were(self, either, db, note):
         with closing(connect(db)) as connection:
@@ -337,5 +413,7 @@ class TestOnPostgresql:
             began = time.time()
             job = note.using(key="k", delay=60, connection=connection).enqueue()
             either.jobs.pause("k", connection=connection)
-            assert connection.execute("SHOW ALL").fetchall() == before
+            # PL/pgSQL lists its own settings once it has been used.
+            after = connection.execute("SHOW ALL").fetchall()
+            assert [row for row in after if not row[0].startswith("plpgsql.")] == before
             assert job.due_at.timestamp() >= began + 60

@@ -12,6 +12,7 @@ from betimes import App, InvalidJob, TooLate, current_connection, current_job, t
 from betimes.store import Once, changes, controls
 from tests.support import eventually
 from tests.support.connections import connect, django_alias, engine, is_file, sql
+from tests.support.daemons import free_port
 
 PAY = "UPDATE purse SET gold = gold + 1"
 
@@ -230,3 +231,74 @@ def test_mistakes_are_named(app):
         app.task(transactional="yes")(print)
     with pytest.raises(RuntimeError, match="transactional task"):
         current_connection()
+
+
+class TestOnPostgresql:
+    @pytest.fixture
+    def db(self, url):
+        return url
+
+    @pytest.mark.parametrize("then", ["returns", "writes"])
+    def test_a_lost_connection_spends_no_attempt(self, either, db, way, then):
+        (opener, execute), attempts = way, []
+
+        @either.task(transactional=opener, attempts=1)
+        def pay():
+            execute(PAY)
+            attempts.append(current_job().attempt)
+            if len(attempts) == 1:
+                others = "pg_stat_activity WHERE datname = current_database() AND query ~ '^UPDATE'"
+                assert sql(db, f"SELECT pg_terminate_backend(pid, 20000) FROM {others}")
+                then == "writes" and execute(PAY)
+
+        with testing.clock(either, raises=False) as t:
+            job = pay.enqueue()
+            t.advance(1)
+        job = either.jobs.get(job.id)
+        assert (job.state, job.attempt, attempts, gold(db)) == ("done", 1, [1, 1], 1)
+
+    def test_an_outage_of_another_database_is_the_handlers_error(self, either):
+        @either.task(transactional=True, attempts=1)
+        def pay():
+            current_connection().execute(PAY)
+            connect(f"postgresql://127.0.0.1:{free_port()}/other")
+
+        with testing.clock(either, raises=False) as t:
+            job = pay.enqueue()
+            t.advance(1)
+        assert either.jobs.get(job.id).state == "failed"
+
+    def test_a_job_that_always_meets_trouble_backs_off_and_never_fails(self, either):
+        @either.task(transactional=True, attempts=1)
+        def pay():
+            current_connection().execute("DO $$ BEGIN RAISE serialization_failure; END $$")
+
+        with testing.clock(either, raises=False) as t:
+            job = pay.enqueue()
+            t.advance(minutes=10)
+        job = either.jobs.get(job.id)
+        assert job.state == "scheduled" and 5 < job.attempt < 15 and "serialization" in job.error
+
+    @pytest.mark.parametrize("rows", ["apart", "shared"])
+    def test_serializable_jobs_all_succeed_and_conflict_only_over_their_own_rows(
+        self, either, db, work, rows
+    ):
+        name = db.rpartition("/")[2]
+        sql(db, f"ALTER DATABASE {name} SET default_transaction_isolation = serializable")
+        together, runs = threading.Barrier(8), []
+
+        @either.task(transactional=True, attempts=1)
+        def pay(number: int):
+            current_connection().execute(
+                PAY if rows == "shared" else "INSERT INTO purse VALUES (1)"
+            )
+            runs.append(number)
+            if rows == "apart":
+                together.wait(20)
+
+        either.enqueue_many(pay.prepare(number) for number in range(24))
+        sql(db, "ANALYZE")
+        work(either)
+        eventually(lambda: either.jobs.count(state="done") == 24)
+        assert sql(db, "SELECT sum(gold) FROM purse") == [(24,)]
+        assert rows == "shared" or len(runs) == 24

@@ -190,7 +190,7 @@ class Claim(msgspec.Struct, array_like=True, eq=False, gc=False):
     """One worker's right to run one attempt. `number` is new each time the job is claimed."""
 
     id: int
-    place: int
+    place: int | bytes
     """Where the store keeps the job. It means nothing to anyone else."""
     number: int
     worker: int

@@ -50,5 +50,5 @@ def _parse(url: str) -> dict[str, Any]:
             pass  # Its message quotes the URL, so it must not even become this error's context.
     raise StoreError(
         "the database URL must look like postgresql://USER:PASSWORD@HOST:PORT/NAME?OPTION=VALUE, "
-        "with any of @ / % & and space inside a part percent-encoded, as in %40 for @"
+        "with any of @ / % & = and space inside a part percent-encoded, as in %40 for @"
     )

@@ -22,7 +22,7 @@ _IS_PRIMARY_STORE = Sql(f"SELECT NOT pg_is_in_recovery() AND {schema.EXISTS}")()
 
 _FACTS = Sql("""
 SELECT betimes.now(), coalesce(current_setting('betimes.is_open', true) = 'on', false),
-    current_setting('transaction_isolation') IN ('repeatable read', 'serializable')
+    current_setting('transaction_isolation')
 """)()
 
 _GUARD = Sql("""
@@ -42,6 +42,9 @@ RETURNING set_config('betimes.is_guarded', 'off', true),
     END
 """)
 
+# At SERIALIZABLE, to scan a table is to conflict with everyone who writes to it.
+_NO_SCANS = Sql("SET LOCAL enable_seqscan = off")()
+
 _PARAMETER = re.compile(r"\$(\d+)")
 
 
@@ -53,7 +56,9 @@ class Borrowed:
         if not link.is_guarded:
             self._check(database)
         sent_at = database.time.monotonic()
-        [[(reading, self.is_open, self.has_snapshot)]] = self.ask(_FACTS)
+        [[(reading, self.is_open, isolation)]] = self.ask(_FACTS)
+        self.is_serializable = isolation == "serializable"
+        self.has_snapshot = self.is_serializable or isolation == "repeatable read"
         if link.is_guarded and not self.is_open:
             raise RuntimeError(HAND_COMMIT)
         self.now = database.time.note(reading, sent_at, database.time.monotonic())
@@ -100,6 +105,8 @@ def guard(database: Database, link: Link, worker: int) -> Iterator[None]:
         raise not_in_transaction()
     [[(row, *_)]] = borrowed.ask(_GUARD(name=f"{SESSION_NAME}{worker}"))
     yield
+    if borrowed.is_serializable:
+        borrowed.ask(_NO_SCANS)
     if not borrowed.ask(_UNGUARD(row=row))[0]:
         raise RuntimeError(HAND_COMMIT)
 

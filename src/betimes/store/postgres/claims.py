@@ -1,5 +1,6 @@
 """The SQL for workers: finding what is due, taking it, and recording how it ended."""
 
+import struct
 from collections.abc import Sequence
 
 from betimes.store import holds
@@ -77,7 +78,7 @@ UPDATE betimes.jobs
 SET state = 'running', worker = $worker, claim = $number, attempt = attempt + 1,
     started_at = greatest($now, run_at)
 WHERE ctid = ANY(ARRAY(SELECT ctid FROM taken WHERE used < {CLAIM_BYTES}))
-RETURNING id, 0, claim, worker, task, url, key, holds_key, priority, due_at, run_at, started_at,
+RETURNING id, ctid, claim, worker, task, url, key, holds_key, priority, due_at, run_at, started_at,
     attempt, attempts, payload, lane, allowed_hosts, CASE WHEN url IS NOT NULL AND id > (
         SELECT value::bigint FROM betimes.settings WHERE name = 'last_unstamped_id'
     ) THEN created_at END
@@ -98,7 +99,7 @@ WHERE jobs.id = ANY($ids::bigint[]) AND jobs.id = end_.id AND jobs.claim = end_.
     AND jobs.worker = end_.worker
 """
 
-_ENDED = Sql(f"""
+_END = f"""
 WITH changed AS (
     UPDATE betimes.jobs
     SET state = CASE kind WHEN 'retry' THEN 'scheduled' ELSE kind END, worker = NULL,
@@ -115,9 +116,21 @@ WITH changed AS (
         $ids::bigint[], $claims::bigint[], $workers::bigint[], $kinds::text[], $starts::bigint[],
         $ends::bigint[], $retries::bigint[], $results::text[], $errors::text[], $refunds::int[]
     ) AS end_(id, claim, worker, kind, started_at, ended_at, retry_at, result, error, refund)
-    {_PRESENTED} RETURNING 1
+    {{presented}} RETURNING 1
 ) SELECT count(*) FROM changed
-""")
+"""
+
+_ENDED = Sql(_END.format(presented=_PRESENTED))
+
+# At SERIALIZABLE, reading a page of an index conflicts with everyone who ends a job on that page.
+_ENDED_IN_PLACE = Sql(
+    _END.format(
+        presented="""
+    WHERE jobs.ctid = ANY($places::tid[]) AND jobs.id + 0 = end_.id AND jobs.claim = end_.claim
+        AND jobs.worker = end_.worker
+"""
+    )
+)
 
 UNSPENT = """
 state = 'scheduled', worker = NULL, attempt = attempt - 1,
@@ -156,9 +169,10 @@ def taken(rows: Rows, now: int) -> list[Claim]:
     return claims
 
 
-def ended(outcomes: Sequence[Outcome]) -> Call:
-    """Counts the outcomes that stood."""
-    return _ENDED(
+def ended(outcomes: Sequence[Outcome], *, in_place: bool = False) -> Call:
+    """Counts the outcomes that stood. `in_place` reads no index, so it misses a moved row."""
+    return (_ENDED_IN_PLACE if in_place else _ENDED)(
+        places=texts(_tid(each.claim) for each in outcomes) if in_place else None,
         **_fences([each.claim for each in outcomes]),
         kinds=texts([each.kind for each in outcomes]),
         starts=numbers([each.started_at for each in outcomes]),
@@ -178,6 +192,11 @@ def settle(outcomes: Sequence[Outcome], *, returns_keys: bool) -> tuple[list[Cal
     guards = [locks.IMPATIENT, *locks.keys(keys), locks.PATIENT] if keys and returns_keys else []
     updates = [_UNSTARTED(**_fences(unstarted), returns_keys=returns_keys)] if unstarted else []
     return [HASH_JOINS, *guards], [*updates, ended(started)] if started else updates
+
+
+def _tid(claim: Claim) -> str:
+    assert isinstance(claim.place, bytes)
+    return "({},{})".format(*struct.unpack("!IH", claim.place))
 
 
 def _fences(claims: Sequence[Claim]) -> dict[str, str]:

@@ -101,7 +101,12 @@ class PostgresEdit:
         self._follow(records)
 
     def settle(self, outcomes: Sequence[Outcome]) -> int:
-        _, [(stood,)] = self._ask(jobs.HASH_JOINS, claims.ended(outcomes))
+        stood = 0
+        if self._borrowed and self._borrowed.is_serializable:
+            [[(stood,)]] = self._ask(claims.ended(outcomes, in_place=True))
+        if stood < len(outcomes):
+            _, [(rest,)] = self._ask(jobs.HASH_JOINS, claims.ended(outcomes))
+            stood += rest
         self.pending += lanes.hint((end.claim.lane, 0) for end in outcomes)
         if any(end.kind != "done" for end in outcomes):
             self.pending += replaced.CANCEL_WAITING

@@ -11,9 +11,9 @@ lets go only while it holds the write lock, when no commit can restart the log.
 
 import sqlite3
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
-from time import monotonic, sleep
 
 from betimes.store.sqlite.lock import FileLock
 
@@ -72,6 +72,8 @@ class WalGuard:
     def disown(self) -> None:
         """In a forked child, which must not keep its parent's role alive."""
         self._role.close()
+        if self._pin is not None:
+            self._pin.engine_lock.close()
         self._thread, self.is_needed = None, False
 
     def _take_if_free(self) -> None:
@@ -103,6 +105,7 @@ class _Pin:
     """Two connections: one holds the read open, and the other takes locks and asks questions."""
 
     def __init__(self, path: Path) -> None:
+        self.engine_lock = FileLock(path, "lock")
         self._reader, self._spare = _connect(path), _connect(path)
         _begin_read(self._reader)
         self._tried_at = self._copied = 0
@@ -119,19 +122,32 @@ class _Pin:
             return self._give_way()
         if copied < self._copied or length < self._tried_at:
             self._tried_at, self._copied, self._wait_at = 0, 0, LONG_LOG_PAGES
-        if length - self._tried_at >= CHECKPOINT_PAGES and copied < length and self._lock_writers():
-            try:
-                self._reader.rollback()
-                self._copy_log(length)
-            finally:
+        if length - self._tried_at >= CHECKPOINT_PAGES and copied < length:
+            deadline = time.monotonic() + POLL_SECONDS
+            if self.engine_lock.acquire(deadline):
                 try:
-                    _begin_read(self._reader)
+                    self._checkpoint_unpinned(length, deadline)
                 finally:
-                    self._spare.rollback()
+                    self.engine_lock.release()
 
     def close(self) -> None:
+        self.engine_lock.close()
         self._spare.close()
         self._reader.close()
+
+    def _checkpoint_unpinned(self, length: int, deadline: float) -> None:
+        while not self._try_write_lock():
+            if time.monotonic() > deadline:
+                return
+            time.sleep(0.0001)
+        try:
+            self._reader.rollback()
+            self._copy_log(length)
+        finally:
+            try:
+                _begin_read(self._reader)
+            finally:
+                self._spare.rollback()
 
     def _copy_log(self, length: int) -> None:
         """Under the write lock. If all is copied, the next commit restarts the log."""
@@ -142,14 +158,14 @@ class _Pin:
         if length >= self._wait_at and copied > self._copied:
             self._wait_at = 2 * length
             wait = min(READER_WAIT_SECONDS * length / LONG_LOG_PAGES, MAX_READER_WAIT_SECONDS)
-            deadline = monotonic() + wait
-            while monotonic() < deadline:
+            deadline = time.monotonic() + wait
+            while time.monotonic() < deadline:
                 is_busy, pages, done = _checkpoint(self._reader)
                 if not is_busy and done == pages:
                     # Reads that began before the copy ended still hold the log.
-                    sleep(wait)
+                    time.sleep(wait)
                     break
-                sleep(0.001)
+                time.sleep(0.001)
         self._tried_at, self._copied = length, copied
 
     def _give_way(self) -> None:
@@ -164,15 +180,7 @@ class _Pin:
                 _begin_read(self._spare)
                 self._reader.rollback()
                 self._reader, self._spare = self._spare, self._reader
-            sleep(0.001)
-
-    def _lock_writers(self) -> bool:
-        deadline = monotonic() + POLL_SECONDS
-        while not self._try_write_lock():
-            if monotonic() > deadline:
-                return False
-            sleep(0.0001)
-        return True
+            time.sleep(0.001)
 
     def _try_write_lock(self) -> bool:
         try:
