@@ -416,3 +416,16 @@ def test_a_stored_result_that_is_not_json_hides_no_job(store, worker):
     [id] = add(store, job())
     store.settle([Outcome(claim(store, worker)[0], "done", result="{oops")])
     assert store.get(id).job(NOW).result == "{oops"
+
+
+def test_origins_come_in_pages_and_every_page_has_the_other_queues(store):
+    origins = [f"url:http://{name}:80" for name in "abcde"]
+    add(store, job(), *(job(-n, queue=queue, priority=n) for queue in origins for n in (1, 2)))
+    assert store.heads_page(NOW, "url:", 0) == {"task:a": NOW}
+    for after, page in (
+        ("url:", origins[:2]),
+        (origins[1], origins[2:4]),
+        (origins[3], origins[4:]),
+    ):
+        expected = {"task:a": NOW} | dict.fromkeys(page, NOW - 2 * SECOND)
+        assert store.heads_page(NOW, after, 2) == expected

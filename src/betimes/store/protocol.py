@@ -142,6 +142,12 @@ class Store(Protocol):
         A job is not to be claimed while it is behind another in its lane, or under a hold.
         """
 
+    def heads_page(self, until: int, after: str, limit: int) -> dict[str, int]:
+        """As `heads`, but of the URL queues only the first `limit` whose names follow `after`.
+
+        Those may include some whose first job is later than `until`.
+        """
+
     def is_held(self, queue: str, until: int) -> bool:
         """Whether every job of a queue that is due by `until` has a task that is under a hold."""
 

@@ -16,7 +16,7 @@ Any of them may be the cause, so each runs in a process of its own.
 INTERRUPTIONS = 2
 
 URL = "url:"
-"""Followed by the origin of a URL that a caller chose."""
+"""Followed by the origin of a URL that a caller chose. These sort after all other queues."""
 
 FORWARD = "forward:"
 """Followed by the origin of a URL that the operator chose, with `--forward`."""
@@ -28,6 +28,10 @@ PRINT = "print:"
 def is_served(queue: str, served: Container[str]) -> bool:
     """Whether a queue is among `served`, where a bare prefix stands for all queues of its kind."""
     return queue in served or queue[: queue.index(":") + 1] in served
+
+
+def is_webhook(queue: str) -> bool:
+    return queue.startswith((URL, FORWARD))
 
 
 def home(queue: str) -> str:

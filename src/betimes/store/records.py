@@ -17,6 +17,7 @@ WAKE_WITHIN = SECOND // 2
 """Workers poll twice in this span, so a job that is further off needs no wake-up."""
 
 MAX_ID = 2**63 - 1
+MAX_QUEUES = 2**31 - 2
 
 KEPT_FAILURES = 5
 

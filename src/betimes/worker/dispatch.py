@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Container, Iterator, Sequence
 from itertools import chain
-from operator import itemgetter
 
 from msgspec.structs import replace
 
@@ -15,6 +14,7 @@ from betimes.worker.feeders import Feeders
 from betimes.worker.handlers import Handlers
 from betimes.worker.journal import Journal
 from betimes.worker.lease import Lease
+from betimes.worker.origins import OriginScan
 from betimes.worker.settler import GATHER, Settler
 from betimes.worker.strays import Strays
 from betimes.worker.timers import Timers
@@ -46,6 +46,7 @@ class Dispatcher:
         # Apart, so that no other timer waits while the store is asked.
         self._lane_timers = Timers(store.clock.now, report, self._overtaken)
         self._waits = Waits()
+        self._origins = OriginScan(store)
         self._journal = Journal()
         self._settler = Settler(store, self._journal, wake)
         self.strays = Strays(store, lease)
@@ -74,7 +75,7 @@ class Dispatcher:
             held = [feeder.held for feeder in self.feeders.open.values()]
             self.strays.put_back(chain(self._settler.claims(), *held))
         self._settler.before_claim()
-        pause = 10 * MILLISECOND if self._is_stopping else self._claim()
+        pause = 10 * MILLISECOND if self._is_stopping else self._origins.pause(self._claim())
         self._settler.after_claim()
         self._journal.flush()
         is_settling = not self._settler.is_idle
@@ -109,7 +110,7 @@ class Dispatcher:
     def _gather(self) -> None:
         now = self._store.clock.now()
         for queue, feeder in self.feeders.open.items():
-            if feeder.held and (outcomes := feeder.collect(now, is_stopping=self._is_stopping)):
+            if feeder.has_news and (outcomes := feeder.collect(now, is_stopping=self._is_stopping)):
                 self._handlers.tallies.count(queue, outcomes)
                 if feeder.handler.rules.records_success:
                     self._journal.record([end for end in outcomes if end.kind == "done"])
@@ -123,19 +124,20 @@ class Dispatcher:
         if not self._lease.covers(worker):
             return POLL
         clock = self._store.clock
-        heads = self._store.heads(clock.now() + POLL + LEAD)
+        heads = self._origins.heads(clock.now() + POLL + LEAD)
         now = clock.now()
         pause = POLL
         wants: dict[Feeder, Want] = {}
         for feeder in self.feeders.open.values():
             feeder.is_starved = False
         self._waits.keep_only(heads)
-        for queue, head in sorted(heads.items(), key=itemgetter(1)):
+        # Origins come last, so that no task waits behind a crowd of them.
+        for queue, head in sorted(heads.items(), key=lambda each: (each[0] > queues.URL, each[1])):
             if not queues.is_served(queue, self._handlers.serves):
                 continue
             if head > now + LEAD or len(wants) == QUEUES_PER_CLAIM:
                 pause = min(pause, head - now - LEAD)
-                break
+                continue
             start = self._waits.start(self._handlers.rates.get(queue), head, now)
             if (claim_at := self._waits.claim_at(queue, head, start, now)) > now:
                 pause = min(pause, claim_at - now)
@@ -159,7 +161,7 @@ class Dispatcher:
     def _take(
         self, worker: int, wants: dict[Feeder, Want], until: int
     ) -> Iterator[tuple[Feeder, list[Claim]]]:
-        if any(want.queue.startswith((queues.URL, queues.FORWARD)) for want in wants.values()):
+        if any(queues.is_webhook(want.queue) for want in wants.values()):
             self._handlers.refresh()
         # One round stays short however many queues have a backlog, or timers would wait on it.
         share, rates = MOST_CLAIMS // len(wants), self._handlers.rates

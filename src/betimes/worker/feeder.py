@@ -61,6 +61,11 @@ class Feeder:
         """Whether it is starved, and has so few jobs queued that a claim is worth its cost."""
         return self.is_starved and len(self.run.inbox.entries) <= self._low_water
 
+    @property
+    def has_news(self) -> bool:
+        """Whether `collect` may find anything."""
+        return bool(self.held and (self.ended or self.run.inbox.entries or self.run.is_halted))
+
     def want(self, queue: str, head: int, now: int, ahead: int) -> Want | None:
         """What to claim, given the queue's first due time and the claims not yet due."""
         if self.run.is_halted or not self.run.crews[0].is_staffed():

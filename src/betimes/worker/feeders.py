@@ -32,6 +32,8 @@ class Feeders:
         self._closing: list[Feeder] = []
         self._rests: dict[str, tuple[float, float]] = {}
         """For a queue whose stages broke: when to open it again, and the length of that rest."""
+        self._is_full = False
+        """Whether this round has already found no room, so that it need not look again."""
         for queue in handlers.slow_starters():
             self.get(queue)
 
@@ -40,10 +42,8 @@ class Feeders:
             return feeder
         if time.monotonic() < self._rests.get(queue, (0, 0))[0]:
             return None
-        if queue not in self._handlers.standing and not self._has_room():
-            self.tidy(idle=0)
-            if not self._has_room():
-                return None
+        if queues.is_webhook(queue) and not self._make_room():
+            return None
         try:
             feeder = self.open[queue] = Feeder(self._handlers.open(queue), *self._shared)
         except StoreError:
@@ -53,6 +53,8 @@ class Feeders:
         return feeder
 
     def tidy(self, idle: float = IDLE) -> None:
+        """Call at the start of each round."""
+        self._is_full = False
         before = time.monotonic() - idle
         for queue, feeder in list(self.open.items()):
             if feeder.held:
@@ -76,6 +78,12 @@ class Feeders:
         for feeder in feeders:
             feeder.run.halt(patience=deadline - time.monotonic())
             _free(feeder)
+
+    def _make_room(self) -> bool:
+        if not self._is_full and not self._has_room():
+            self.tidy(idle=0)
+            self._is_full = not self._has_room()
+        return not self._is_full
 
     def _has_room(self) -> bool:
         return len(self.open.keys() - self._handlers.standing) < MOST_PASSING

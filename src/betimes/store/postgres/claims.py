@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Sequence
 
-from betimes.store import holds
+from betimes.store import holds, queues
 from betimes.store.postgres import lanes, locks, replaced
 from betimes.store.postgres.connection import Rows
 from betimes.store.postgres.jobs import HASH_JOINS
@@ -27,8 +27,25 @@ firsts AS (
 )
 """
 
+# The same hops, in two walks: all queues that sort before the origins, and one page of origins.
+_HOP = """
+SELECT queue, priority, run_at FROM betimes.jobs WHERE state = 'scheduled' AND {}
+ORDER BY queue, priority, run_at, id LIMIT 1
+"""
+_ONWARD = "(queue, priority) > (last.queue, last.priority)"
+
 HEADS = Sql(f"""
-WITH RECURSIVE {FIRSTS} SELECT queue, min(run_at) FROM firsts WHERE run_at <= $until GROUP BY queue
+WITH RECURSIVE others AS (
+    ({_HOP.format(f"queue < '{queues.URL}'")})
+    UNION ALL SELECT next.* FROM others AS last,
+        LATERAL ({_HOP.format(f"{_ONWARD} AND queue < '{queues.URL}'")}) AS next
+), origins AS (
+    SELECT *, 1 AS number FROM ({_HOP.format("queue > $after")}) AS first
+    UNION ALL SELECT next.*, number + (next.queue > last.queue)::int
+    FROM origins AS last, LATERAL ({_HOP.format(_ONWARD)}) AS next WHERE number <= $limit::int
+)
+SELECT queue, min(run_at) FROM others WHERE run_at <= $until GROUP BY queue
+UNION ALL SELECT queue, min(run_at) FROM origins WHERE number <= $limit::int GROUP BY queue
 """)
 
 _HELD = f"""

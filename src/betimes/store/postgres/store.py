@@ -10,7 +10,7 @@ from typing import Any
 from betimes.clock import Clock
 from betimes.errors import Contended
 from betimes.job import Ref
-from betimes.store import holds
+from betimes.store import holds, queues
 from betimes.store.admission import Answer, Request, jobs_of
 from betimes.store.figures import Figures
 from betimes.store.filters import Filter, Search
@@ -44,7 +44,16 @@ from betimes.store.postgres.sql import Call, Sql, numbers, texts
 from betimes.store.protocol import Edit, Use
 from betimes.store.rates import Rate
 from betimes.store.receipts import Receipt
-from betimes.store.records import WAKE_WITHIN, Claim, Outcome, Peer, Pruned, Record, Want
+from betimes.store.records import (
+    MAX_QUEUES,
+    WAKE_WITHIN,
+    Claim,
+    Outcome,
+    Peer,
+    Pruned,
+    Record,
+    Want,
+)
 
 SEARCH_TIMEOUT = 12.0
 
@@ -159,7 +168,11 @@ class PostgresStore:
         return guard(self.database, link, worker)
 
     def heads(self, until: int) -> dict[str, int]:
-        calls = (claims.HEADS(until=until), claims.HOLDS_AND_HINTS)
+        found = self.heads_page(until, queues.URL, MAX_QUEUES)
+        return {queue: head for queue, head in found.items() if head <= until}
+
+    def heads_page(self, until: int, after: str, limit: int) -> dict[str, int]:
+        calls = (claims.HEADS(until=until, after=after, limit=limit), claims.HOLDS_AND_HINTS)
         with self.database.transaction(chore=True) as transaction:
             rows, [(held, has_hints)] = transaction.read(*calls)
         if has_hints:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from betimes.store import holds
+from betimes.store import holds, queues
 from betimes.store.links import Executor
 from betimes.store.sqlite.batches import execute_rows
 
@@ -28,7 +28,14 @@ SELECT json_group_array(substr(name, {len(holds.PREFIX) + 1})) FROM betimes_sett
 WHERE name GLOB '{holds.PREFIX}*'
 """
 
-_DUE_BY = f"SELECT json_group_object(queue, run_at), ({_HELD}) FROM betimes_heads WHERE run_at <= ?"
+_DUE_BY = f"""
+SELECT json_group_object(queue, run_at), ({_HELD}) FROM (
+    SELECT * FROM betimes_heads WHERE queue < '{queues.URL}' AND +run_at <= ?1
+    UNION ALL SELECT * FROM (
+        SELECT * FROM betimes_heads WHERE queue > ?2 AND +run_at <= ?1 ORDER BY queue LIMIT ?3
+    )
+)
+"""
 
 _FIRST_UNHELD = f"""
 SELECT 1 FROM betimes_jobs INDEXED BY betimes_jobs_due
@@ -59,8 +66,8 @@ def refresh(db: Executor, queue: str) -> None:
         db.execute("UPDATE betimes_heads SET run_at = ? WHERE queue = ?", (run_at, queue))
 
 
-def due_by(db: Executor, until: int) -> dict[str, int]:
-    [(heads, tasks)] = db.execute(_DUE_BY, (until,))
+def due_by(db: Executor, until: int, after: str, limit: int) -> dict[str, int]:
+    [(heads, tasks)] = db.execute(_DUE_BY, (until, after, limit))
     return holds.unheld(_HEADS.decode(heads), _NAMES.decode(tasks))
 
 

@@ -10,6 +10,7 @@ import msgspec
 
 from betimes.clock import Clock
 from betimes.job import Ref
+from betimes.store import queues
 from betimes.store.admission import Answer, Request
 from betimes.store.figures import Figures
 from betimes.store.filters import Filter, Search
@@ -17,7 +18,16 @@ from betimes.store.links import Executor, Link
 from betimes.store.protocol import Edit, Use
 from betimes.store.rates import Rate
 from betimes.store.receipts import Receipt
-from betimes.store.records import WAKE_WITHIN, Claim, Outcome, Peer, Pruned, Record, Want
+from betimes.store.records import (
+    MAX_QUEUES,
+    WAKE_WITHIN,
+    Claim,
+    Outcome,
+    Peer,
+    Pruned,
+    Record,
+    Want,
+)
 from betimes.store.sqlite import (
     backup,
     borrowed,
@@ -120,8 +130,11 @@ class SqliteStore:
         return borrowed.guard(self.database, link)
 
     def heads(self, until: int) -> dict[str, int]:
+        return self.heads_page(until, queues.URL, MAX_QUEUES)
+
+    def heads_page(self, until: int, after: str, limit: int) -> dict[str, int]:
         with self.database.read() as db:
-            return heads.due_by(db, until)
+            return heads.due_by(db, until, after, limit)
 
     def is_held(self, queue: str, until: int) -> bool:
         with self.database.read() as db:

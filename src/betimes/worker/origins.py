@@ -1,0 +1,62 @@
+"""Looking through webhook origins a page at a time, since callers can name any number of them.
+
+Each round of the claim loop sees all other queues and one page, so no task waits for the rest.
+"""
+
+import time
+
+from betimes.clock import SECOND
+from betimes.store import Store, queues
+
+PAGE = 200
+
+REST_FACTOR = 2
+"""After a scan of several pages, origins are left alone for this many times as long as it took."""
+
+
+class OriginScan:
+    """The pages form a ring, and a scan goes one page more than once round it.
+
+    So each page has its turn to come first, and to get the room that was freed during the rest.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._after = queues.URL
+        self._pages = self._position = self._scanned = 0
+        """How many pages the ring has, how many precede the cursor, and how many this scan read."""
+        self._began_at = self._rests_until = 0.0
+        self._again_at = float("inf")
+        """The soonest that any round of this scan has asked to be followed by another."""
+
+    def heads(self, until: int) -> dict[str, int]:
+        if not self._scanned:
+            if (now := time.monotonic()) < self._rests_until:
+                self._again_at = self._rests_until
+                return self._store.heads_page(until, queues.URL, 0)
+            self._began_at, self._again_at = now, float("inf")
+        heads = self._store.heads_page(until, self._after, PAGE)
+        self._advance([queue for queue in heads if queue > queues.URL])
+        return heads
+
+    def pause(self, wanted: int) -> int:
+        """The microseconds until the next round, given what the round just ended has asked for."""
+        now = time.monotonic()
+        self._again_at = min(self._again_at, now + wanted / SECOND)
+        if self._scanned:
+            return 0
+        if self._pages <= 1:
+            return wanted
+        return min(wanted, round((max(self._again_at, self._rests_until) - now) * SECOND))
+
+    def _advance(self, origins: list[str]) -> None:
+        self._position, self._scanned = self._position + 1, self._scanned + 1
+        if len(origins) == PAGE:
+            self._after, self._pages = max(origins), max(self._pages, self._position + 1)
+        else:
+            self._after, self._pages, self._position = queues.URL, self._position, 0
+        if self._pages == 1:
+            self._scanned = 0
+        elif self._scanned > self._pages:
+            now = time.monotonic()
+            self._scanned, self._rests_until = 0, now + REST_FACTOR * (now - self._began_at)

@@ -1,0 +1,52 @@
+"""More webhook origins than a worker has room for, or than one round looks at."""
+
+import socket
+from contextlib import ExitStack
+
+from msgspec.structs import replace
+
+from betimes.store import NewJob
+from betimes.webhooks import delivery
+from betimes.worker import feeders, origins
+from tests.support import eventually
+
+
+def add_webhooks(app, ports, attempts=1):
+    urls = [f"http://127.0.0.1:{port}" for port in ports]
+    job = NewJob("", "hook", "", None, "error", 5, 0, attempts, 10**9, 0, "{}")
+    hooks = [replace(job, queue=f"url:{url}", url=url, allowed_hosts="127.0.0.1") for url in urls]
+    app.client.store.add([hooks])
+
+
+def silent_ports(stack, count):
+    servers = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+    return [server.getsockname()[1] for server in servers]
+
+
+def test_every_origin_has_its_turn_although_all_are_silent(either, work, monkeypatch):
+    monkeypatch.setattr(origins, "PAGE", 3), monkeypatch.setattr(feeders, "MOST_PASSING", 4)
+    monkeypatch.setattr(delivery, "TIMEOUT", 0.05)
+    with ExitStack() as stack:
+        add_webhooks(either, silent_ports(stack, 20))
+        work(either)
+        eventually(lambda: either.jobs.count(state="failed") == 20)
+    assert all("did not answer" in job.error for job in either.jobs.list())
+
+
+def test_a_round_that_finds_no_room_does_a_bounded_amount_of_work(either, work, monkeypatch):
+    monkeypatch.setattr(origins, "PAGE", 10), monkeypatch.setattr(feeders, "MOST_PASSING", 4)
+    rounds, tidy, get = [], feeders.Feeders.tidy, feeders.Feeders.get
+
+    def counted_tidy(self, **options):
+        rounds[-1].append("tidy") if options else rounds.append([])
+        return tidy(self, **options)
+
+    monkeypatch.setattr(feeders.Feeders, "tidy", counted_tidy)
+    monkeypatch.setattr(feeders.Feeders, "get", lambda s, q: rounds[-1].append("get") or get(s, q))
+    with ExitStack() as stack:
+        add_webhooks(either, silent_ports(stack, 60))
+        work(either)
+        eventually(lambda: either.jobs.count(state="running") == 4)
+        eventually(lambda: len(rounds) > 20)
+    assert max(each.count("tidy") for each in rounds) == 1
+    assert max(each.count("get") for each in rounds) == 10
