@@ -34,6 +34,20 @@ class Load:
     """That of its piles of due jobs which has the earliest."""
     first_in_line: int | None = None
     """The earliest time of those that do not wait for their turn in a lane."""
+    running_since: int | None = None
+    """When the first of its running jobs began."""
+
+
+@dataclass
+class Retrying:
+    """Those of a load's jobs that have erred and have not ended. See `Retries`."""
+
+    waiting: int = 0
+    running: int = 0
+    most_errors: int = 0
+    next_at: int | None = None
+    errors: Counter[str] = field(default_factory=Counter)
+    """How the errors of the waiting jobs begin. Of very many jobs, only the oldest are read."""
 
 
 @dataclass
@@ -43,6 +57,8 @@ class Count:
     """By queue."""
     coming: Counter[int]
     """By bar."""
+    retrying: dict[str, Retrying]
+    """By queue."""
 
     def overdue(self, load: Load) -> int:
         return self.at - load.oldest.first_at if load.oldest else 0
@@ -82,13 +98,15 @@ class Census:
 
     def _take(self) -> tuple[Count, float]:
         began, now = time.monotonic(), self._store.now()
-        count = Count(now, defaultdict(Load), Counter())
+        count = Count(now, defaultdict(Load), Counter(), self._retrying())
         for pile in self._store.figures.census(now, self._period.step, self._period.bars):
             load = count.loads[queues.home(pile.queue)]
             is_waiting = pile.state in ("scheduled", "behind")
             load.counts["scheduled" if is_waiting else pile.state] += pile.count
             if is_waiting:
                 count.coming[pile.bar] += pile.count
+            if pile.state == "running":
+                load.running_since = min(pile.first_at, load.running_since or pile.first_at)
             if pile.bar == DUE:
                 load.counts["due"] += pile.count
                 load.oldest = min(pile, load.oldest or pile, key=lambda each: each.first_at)
@@ -96,3 +114,16 @@ class Census:
                     load.first_in_line = min(pile.first_at, load.first_in_line or now)
         count.loads = dict(count.loads)
         return count, time.monotonic() - began
+
+    def _retrying(self) -> dict[str, Retrying]:
+        found: dict[str, Retrying] = {}
+        for retries in self._store.figures.retries():
+            total = found.setdefault(queues.home(retries.queue), Retrying())
+            total.waiting += retries.waiting
+            total.running += retries.running
+            total.most_errors = max(total.most_errors, retries.most_errors)
+            total.next_at = min(filter(None, (total.next_at, retries.next_at)), default=None)
+        for queue, start, jobs in self._store.figures.errors() if found else ():
+            if (home := queues.home(queue)) in found:
+                found[home].errors[start] += jobs
+        return found

@@ -89,17 +89,21 @@ def _jobs(count: Count, tasks: list[str], served: set[str]) -> Iterator[Metric]:
         overdue[task] = max(overdue[task], count.overdue(load))
         if not queues.is_served(queue, served):
             counts[task]["unserved"] += load.counts["due"]
+    for queue, each in count.retrying.items():
+        counts[tallies.label(queue)]["retrying"] += each.waiting + each.running
     jobs = _gauge("jobs", "Jobs in the store.", "task", "state")
     backlog = _gauge("backlog_jobs", "Jobs that are due and have not started.", "task")
     unserved = _gauge("unserved_jobs", "Due jobs that no worker can run.", "task")
+    retrying = _gauge("retrying_jobs", "Jobs that have erred and are being retried.", "task")
     oldest = _gauge("oldest_overdue_seconds", "How long the first of the backlog is due.", "task")
     for task in tasks:
         for state in STATES:
             jobs.add_metric([task, state], counts[task][state])
         backlog.add_metric([task], counts[task]["due"])
         unserved.add_metric([task], counts[task]["unserved"])
+        retrying.add_metric([task], counts[task]["retrying"])
         oldest.add_metric([task], overdue[task] / SECOND)
-    yield from (jobs, backlog, unserved, oldest)
+    yield from (jobs, backlog, unserved, retrying, oldest)
 
 
 def _stages(everyone: list[status.Member]) -> Iterator[Metric]:

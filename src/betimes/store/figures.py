@@ -1,11 +1,19 @@
 """What a store keeps and counts for those who watch it. No job depends on any of it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import msgspec
 
+from betimes.store.filters import FullFilter
+
 DUE = -1
+
+ERROR_START = 200
+"""How many characters of an error are read to tell it from others."""
+
+ERRORS_PER_TASK = 1_000
+MOST_ERRORS = 10_000
 
 
 class Tally(msgspec.Struct, frozen=True, array_like=True, order=True, gc=False):
@@ -27,7 +35,25 @@ class Pile(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """For waiting jobs `DUE`, or in which step from now they fall due. For the rest, 0."""
     count: int
     first_at: int
+    """The earliest time at which one of them is due, or for running jobs at which one began."""
     first_id: int
+
+
+class Retries(NamedTuple):
+    """A queue's jobs that have erred and have not ended."""
+
+    queue: str
+    waiting: int
+    running: int
+    most_errors: int
+    """Of any one job, in a row."""
+    next_at: int | None
+
+
+class Matches(NamedTuple):
+    jobs: int
+    erred_by: int
+    """As a filter's `erred_by`, this keeps to the jobs that were counted."""
 
 
 class Figures(Protocol):
@@ -48,3 +74,15 @@ class Figures(Protocol):
 
         It reads an entry for each job, so it takes a while on a large store.
         """
+
+    def retries(self) -> list[Retries]:
+        """It reads each job that is being retried."""
+
+    def errors(self) -> list[tuple[str, str, int]]:
+        """How many jobs wait for a retry, by queue and the start of their last error.
+
+        It reads only the oldest `ERRORS_PER_TASK` of each task, and `MOST_ERRORS` in all.
+        """
+
+    def matches(self, where: FullFilter, most: int) -> Matches:
+        """It stops counting at `most`."""

@@ -1,16 +1,40 @@
 """Choosing stored jobs by their fields."""
 
+from typing import Self
+
 import msgspec
 
 from betimes.job import State
 
+# These are SQL on both stores.
+IS_RETRYING = "state = 'scheduled' AND keeps_turn"
+ERRED_AT = "coalesce(finished_at, started_at, 0)"
+"""When a failed job ended, or when the last attempt of one that is being retried began."""
+
 
 class Filter(msgspec.Struct, frozen=True):
+    """The fields by which Python, HTTP and the command line choose jobs."""
+
     key: str | None = None
     key_prefix: str | None = None
     task: str | None = None
     state: State | None = None
     lane: str | None = None
+
+
+class FullFilter(Filter, frozen=True):
+    """A store takes this wherever it takes a `Filter`. The dashboard uses the further fields."""
+
+    queues: tuple[str, ...] | None = None
+    is_retrying: bool = False
+    """Only jobs that have erred, and wait for their next attempt."""
+    error_prefix: str | None = None
+    erred_by: int | None = None
+    """Only jobs whose `ERRED_AT` is no later than this."""
+
+    @classmethod
+    def of(cls, where: Filter) -> Self:
+        return cls(**msgspec.structs.asdict(where))
 
 
 class Search(msgspec.Struct, frozen=True):

@@ -5,8 +5,18 @@ from itertools import starmap
 
 import msgspec
 
-from betimes.store.figures import DUE, Pile, Tally
-from betimes.store.postgres import locks
+from betimes.store.figures import (
+    DUE,
+    ERROR_START,
+    ERRORS_PER_TASK,
+    MOST_ERRORS,
+    Matches,
+    Pile,
+    Retries,
+    Tally,
+)
+from betimes.store.filters import IS_RETRYING, FullFilter
+from betimes.store.postgres import locks, searches
 from betimes.store.postgres.claims import FIRSTS
 from betimes.store.postgres.database import Database
 from betimes.store.postgres.sql import Sql, numbers
@@ -51,7 +61,7 @@ _CENSUS = Sql(f"""
 WITH RECURSIVE {FIRSTS}, other AS (
     SELECT queue, state, {_bar("run_at")} AS bar, run_at, id FROM betimes.jobs
     WHERE state = 'behind'
-    UNION ALL SELECT queue, state, 0, run_at, id FROM betimes.jobs WHERE state = 'running'
+    UNION ALL SELECT queue, state, 0, started_at, id FROM betimes.jobs WHERE state = 'running'
     UNION ALL SELECT queue, state, 0, run_at, id FROM betimes.jobs
     WHERE state IN ('failed', 'paused')
 )
@@ -66,6 +76,24 @@ UNION ALL
 SELECT queue, state, bar, count(*), min(run_at), (min(ARRAY[run_at, id]))[2] FROM other
 GROUP BY queue, state, bar
 """)
+
+_RETRIES = Sql(f"""
+SELECT queue, count(next_at), count(*) - count(next_at), max(errors), min(next_at) FROM (
+    SELECT queue, attempt AS errors, run_at AS next_at FROM betimes.jobs WHERE {IS_RETRYING}
+    UNION ALL SELECT queue, attempt - 1, NULL FROM betimes.jobs
+    WHERE state = 'running' AND attempt > 1
+) AS erred GROUP BY queue
+""")()
+
+_ERRORS = Sql(f"""
+WITH RECURSIVE tasks(name) AS ({searches.tasks_with(IS_RETRYING)})
+SELECT queue, start, count(*) FROM (
+    SELECT queue, left(coalesce(error, ''), {ERROR_START}) AS start FROM tasks, LATERAL (
+        SELECT queue, error FROM betimes.jobs WHERE {IS_RETRYING} AND task BETWEEN name AND name
+        ORDER BY task, id LIMIT {ERRORS_PER_TASK}
+    ) AS oldest LIMIT {MOST_ERRORS}
+) AS sample GROUP BY queue, start
+""")()
 
 
 class PostgresFigures:
@@ -96,3 +124,16 @@ class PostgresFigures:
         call = _CENSUS(now=now, step=step, bars=bars)
         rows = self._database.read(call, timeout=CENSUS_TIMEOUT, plans="indexed")
         return [pile for pile in starmap(Pile, rows) if pile.count]
+
+    def retries(self) -> list[Retries]:
+        rows = self._database.read(_RETRIES, timeout=CENSUS_TIMEOUT, plans="free")
+        return list(starmap(Retries, rows))
+
+    def errors(self) -> list[tuple[str, str, int]]:
+        rows = self._database.read(_ERRORS, timeout=CENSUS_TIMEOUT, plans="indexed")
+        return [(queue, start, jobs) for queue, start, jobs in rows]
+
+    def matches(self, where: FullFilter, most: int) -> Matches:
+        call = searches.matches(where, most)
+        [row] = self._database.read(call, timeout=CENSUS_TIMEOUT, plans="indexed")
+        return Matches(*row)

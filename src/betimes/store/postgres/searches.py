@@ -2,12 +2,12 @@
 
 import re
 
-import msgspec
+from msgspec.structs import asdict, replace
 
 from betimes.job import STATES
-from betimes.store.filters import Filter, Search
+from betimes.store.filters import ERRED_AT, IS_RETRYING, Filter, FullFilter, Search
 from betimes.store.postgres.jobs import COLUMNS
-from betimes.store.postgres.sql import Call, Sql
+from betimes.store.postgres.sql import Call, Sql, texts
 from betimes.store.records import PAGE_BYTES, state_in, stored_states
 
 MANY_KEYS = 120_000
@@ -15,11 +15,10 @@ MANY_KEYS = 120_000
 
 def page(where: Filter, before: int, limit: int) -> Call:
     """Rows of a record and whether more follow it. Long values are read only for those rows."""
+    where = FullFilter.of(where)
     condition = f"{_condition(where)} AND id < $before::bigint"
-    if _values(where) and _values(where).keys() <= {"task", "state"}:
-        condition = f"id = ANY(ARRAY({_newest_of_each_kind(where)}))"
-    elif where.key_prefix is not None:
-        condition = f"id = ANY(ARRAY({_newest_by_prefix(condition)}))"
+    if newest := _newest(where, condition):
+        condition = f"id = ANY(ARRAY({newest}))"
     return Sql(f"""
     SELECT {COLUMNS}, has_more FROM (
         SELECT *, lead(id) OVER newest IS NOT NULL AS has_more, sum(size) OVER newest - size AS used
@@ -33,23 +32,61 @@ def page(where: Filter, before: int, limit: int) -> Call:
     """)(**_values(where), before=before, limit=limit)
 
 
-def _newest_of_each_kind(where: Filter) -> str:
-    """Left to itself the planner walks the ids, past any number of newer jobs of other kinds."""
-    tasks = "SELECT $task::text"
-    if where.task is None:
-        tasks = """
-        SELECT min(task) FROM betimes.jobs UNION ALL
-        SELECT (SELECT min(task) FROM betimes.jobs WHERE task > name) FROM tasks WHERE name NOTNULL
-        """
+def tasks_with(condition: str) -> str:
+    """The body of a recursive `tasks(name)`. It takes one step in an index for each task."""
+    first = f"SELECT min(task) FROM betimes.jobs WHERE {condition}"
+    return f"{first} UNION ALL SELECT ({first} AND task > name) FROM tasks WHERE name NOTNULL"
+
+
+def _newest(where: FullFilter, condition: str) -> str | None:
+    """The ids of a page, where the planner would walk past any number of newer jobs for them."""
+    if where.key_prefix is not None:
+        return _newest_by_prefix(condition)
+    if where.key is not None or where.lane is not None or where == FullFilter():
+        return None
+    if where.is_retrying:
+        return _newest_retrying(where)
+    if where.queues is not None and where.task is None:
+        return _newest_waiting(where) if where.state == "scheduled" else None
+    return _newest_of_each_kind(where)
+
+
+def _newest_of_each_kind(where: FullFilter) -> str:
+    tasks = tasks_with("true") if where.task is None else "SELECT $task::text"
     states = stored_states(STATES if where.state is None else [where.state])
     return f"""
     WITH RECURSIVE tasks(name) AS ({tasks})
     SELECT id FROM tasks, unnest(ARRAY[{", ".join(states)}]) AS kind, LATERAL (
         SELECT id FROM betimes.jobs
         WHERE task = name AND state BETWEEN kind AND kind AND (state, id) < (kind, $before::bigint)
+            AND {_condition(replace(where, task=None, state=None))}
         ORDER BY state DESC, id DESC LIMIT $limit::int + 1
     ) AS newest ORDER BY id DESC LIMIT $limit::int + 1
     """
+
+
+def _newest_retrying(where: FullFilter) -> str:
+    tasks = tasks_with(IS_RETRYING) if where.task is None else "SELECT $task::text"
+    return f"""
+    WITH RECURSIVE tasks(name) AS ({tasks})
+    SELECT id FROM tasks, LATERAL (
+        SELECT id FROM betimes.jobs
+        WHERE task BETWEEN name AND name AND (task, id) < (name, $before::bigint)
+            AND {_condition(replace(where, task=None))}
+        ORDER BY task DESC, id DESC LIMIT $limit::int + 1
+    ) AS newest ORDER BY id DESC LIMIT $limit::int + 1
+    """
+
+
+def _newest_waiting(where: FullFilter) -> str:
+    """Each of the two states has an index of its own. Adding 0 keeps the planner off the ids."""
+    waiting = f"""
+    SELECT id + 0 AS id FROM betimes.jobs
+    WHERE {_condition(replace(where, state=None))} AND id + 0 < $before::bigint AND state =
+    """
+    return (
+        f"{waiting} 'scheduled' UNION ALL {waiting} 'behind' ORDER BY id DESC LIMIT $limit::int + 1"
+    )
 
 
 def _newest_by_prefix(condition: str) -> str:
@@ -68,11 +105,21 @@ def _newest_by_prefix(condition: str) -> str:
 
 
 def count(where: Filter) -> Call:
+    where = FullFilter.of(where)
     return Sql(f"SELECT count(*) FROM betimes.jobs WHERE {_condition(where)}")(**_values(where))
 
 
+def matches(where: FullFilter, most: int) -> Call:
+    return Sql(f"""
+    SELECT count(*), coalesce(max(erred_at), 0) FROM (
+        SELECT {ERRED_AT} AS erred_at FROM betimes.jobs WHERE {_condition(where)}
+        LIMIT $most::bigint
+    ) AS found
+    """)(**_values(where), most=most)
+
+
 def find(search: Search) -> Call:
-    where = msgspec.structs.replace(search.where, state=None)
+    where = replace(FullFilter.of(search.where), state=None)
     key, onward = "''", "id > $id::bigint ORDER BY id"
     if search.is_by_key:
         key = "key"
@@ -84,16 +131,24 @@ def find(search: Search) -> Call:
     """)(**_values(where), after=search.key, id=search.id, newest=search.newest, limit=search.limit)
 
 
-def _condition(where: Filter) -> str:
-    special = {"key_prefix": "key LIKE $key_prefix::text"}
+def _condition(where: FullFilter) -> str:
+    special = {
+        "key_prefix": "key LIKE $key_prefix::text",
+        "queues": "queue = ANY($queues::text[])",
+        "error_prefix": "starts_with(error, $error_prefix::text)",
+        "erred_by": f"{ERRED_AT} <= $erred_by::bigint",
+    }
     if where.state is not None:
         special["state"] = state_in([where.state])
     terms = [special.get(name, f"{name} = ${name}::text") for name in _values(where)]
-    return " AND ".join(terms) or "true"
+    return " AND ".join(terms + [IS_RETRYING] * where.is_retrying) or "true"
 
 
-def _values(where: Filter) -> dict[str, str]:
-    given = {name: v for name, v in msgspec.structs.asdict(where).items() if v is not None}
+def _values(where: FullFilter) -> dict[str, object]:
+    given = {name: value for name, value in asdict(where).items() if value is not None}
+    del given["is_retrying"]
     if where.key_prefix is not None:
         given["key_prefix"] = re.sub(r"[\\%_]", r"\\\g<0>", where.key_prefix) + "%"
+    if where.queues is not None:
+        given["queues"] = texts(where.queues)
     return given

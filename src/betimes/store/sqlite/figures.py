@@ -1,11 +1,23 @@
 """The figures on SQLite."""
 
 from collections.abc import Mapping, Sequence
+from itertools import starmap
 
 import msgspec
 
-from betimes.store.figures import DUE, Pile, Tally
+from betimes.store.figures import (
+    DUE,
+    ERROR_START,
+    ERRORS_PER_TASK,
+    MOST_ERRORS,
+    Matches,
+    Pile,
+    Retries,
+    Tally,
+)
+from betimes.store.filters import IS_RETRYING, FullFilter
 from betimes.store.records import MAX_ID
+from betimes.store.sqlite import searches
 from betimes.store.sqlite.batches import as_json, execute_rows
 from betimes.store.sqlite.database import Database
 from betimes.store.sqlite.heads import PRIORITIES
@@ -57,7 +69,7 @@ span AS (
 other AS (
     SELECT queue, state, {_bar("run_at")} AS bar, run_at, id
     FROM betimes_jobs INDEXED BY betimes_jobs_behind WHERE state = 'behind'
-    UNION ALL SELECT queue, state, 0, run_at, id FROM betimes_jobs WHERE worker > 0
+    UNION ALL SELECT queue, state, 0, started_at, id FROM betimes_jobs WHERE worker > 0
     UNION ALL SELECT queue, state, 0, run_at, id FROM betimes_jobs INDEXED BY betimes_jobs_stopped
     WHERE state = 'failed' OR state = 'paused'
 ),
@@ -70,6 +82,31 @@ pile(queue, state, bar, count, first_at, first_id) AS (
     UNION ALL SELECT queue, state, bar, count(*), min(run_at), id FROM other GROUP BY 1, 2, 3
 )
 SELECT json_group_array(json_array(queue, state, bar, count, first_at, first_id)) FROM pile
+"""
+
+_RETRYING = f"betimes_jobs INDEXED BY betimes_jobs_retrying WHERE {IS_RETRYING}"
+
+_RETRIES = f"""
+SELECT queue, count(next_at), count(*) - count(next_at), max(errors), min(next_at) FROM (
+    SELECT queue, attempt AS errors, run_at AS next_at FROM {_RETRYING}
+    UNION ALL SELECT queue, attempt - 1, NULL FROM betimes_jobs WHERE worker > 0 AND attempt > 1
+) GROUP BY queue
+"""
+
+_ERRORS = f"""
+WITH RECURSIVE tasks(name) AS (
+    SELECT min(task) FROM {_RETRYING}
+    UNION ALL SELECT (SELECT min(task) FROM {_RETRYING} AND task > name) FROM tasks
+    WHERE name NOTNULL
+)
+SELECT json_group_array(json_array(queue, start, jobs)) FROM (
+    SELECT queue, start, count(*) AS jobs FROM (
+        SELECT queue, substr(coalesce(error, ''), 1, {ERROR_START}) AS start
+        FROM tasks CROSS JOIN betimes_jobs WHERE place IN (
+            SELECT place FROM {_RETRYING} AND task = name ORDER BY id LIMIT {ERRORS_PER_TASK}
+        ) LIMIT {MOST_ERRORS}
+    ) GROUP BY queue, start
+)
 """
 
 
@@ -100,3 +137,16 @@ class SqliteFigures:
         with self._database.snapshot() as db:
             [(found,)] = db.execute(_CENSUS, {"now": now, "step": step, "bars": bars})
         return [pile for pile in msgspec.json.decode(found, type=list[Pile]) if pile.count]
+
+    def retries(self) -> list[Retries]:
+        with self._database.snapshot() as db:
+            return list(starmap(Retries, db.execute(_RETRIES)))
+
+    def errors(self) -> list[tuple[str, str, int]]:
+        with self._database.read() as db:
+            [(found,)] = db.execute(_ERRORS)
+        return msgspec.json.decode(found, type=list[tuple[str, str, int]])
+
+    def matches(self, where: FullFilter, most: int) -> Matches:
+        with self._database.snapshot() as db:
+            return searches.matches(db, where, most)

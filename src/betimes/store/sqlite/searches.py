@@ -7,7 +7,8 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from betimes.store import queues
-from betimes.store.filters import Filter, Search
+from betimes.store.figures import Matches
+from betimes.store.filters import ERRED_AT, IS_RETRYING, Filter, FullFilter, Search
 from betimes.store.links import Executor
 from betimes.store.records import Record, state_in
 from betimes.store.sqlite import jobs
@@ -29,20 +30,34 @@ _QUEUES_OF_TASK = (
 
 
 def page(db: Executor, where: Filter, before: int, limit: int) -> tuple[list[Record], bool]:
+    where = FullFilter.of(where)
     # Choosing the ids first keeps payloads out of any sort.
-    ids = _newest(db, where, asdict(where) | {"before": before, "limit": limit + 1})
+    ids = _newest(db, where, _values(where) | {"before": before, "limit": limit + 1})
     records = jobs.load(db, ids[:limit])
     return records, bool(records) and records[-1].id != ids[-1]
 
 
 def count(db: Executor, where: Filter) -> int:
+    where = FullFilter.of(where)
     sql = f"SELECT count(*) FROM betimes_jobs WHERE {_condition(where)}"
-    [(total,)] = db.execute(sql, asdict(where))
+    [(total,)] = db.execute(sql, _values(where))
     return int(total)
 
 
+def matches(db: Executor, where: FullFilter, most: int) -> Matches:
+    sql = f"""
+    SELECT count(*), coalesce(max(erred_at), 0) FROM (
+        SELECT {ERRED_AT} AS erred_at FROM betimes_jobs
+        WHERE {_condition(where)} LIMIT :most
+    )"""
+    [row] = db.execute(sql, _values(where) | {"most": most})
+    return Matches(*row)
+
+
 def find(db: Executor, search: Search) -> list[tuple[str, int]]:
-    where = replace(search.where, state=search.states[0] if len(search.states) == 1 else None)
+    where = replace(
+        FullFilter.of(search.where), state=search.states[0] if len(search.states) == 1 else None
+    )
     key, index, onward = "''", "", "id > :id ORDER BY id"
     if search.is_by_key:
         # With the prefix as a second lower bound, each batch might start from that.
@@ -56,11 +71,11 @@ def find(db: Executor, search: Search) -> list[tuple[str, int]]:
         LIMIT :limit
     )"""
     bounds = {"after": search.key, "id": search.id, "newest": search.newest, "limit": search.limit}
-    [(found,)] = db.execute(sql, asdict(search.where) | bounds)
+    [(found,)] = db.execute(sql, _values(FullFilter.of(search.where)) | bounds)
     return msgspec.json.decode(found, type=list[tuple[str, int]])
 
 
-def _newest(db: Executor, where: Filter, values: dict[str, Any]) -> list[int]:
+def _newest(db: Executor, where: FullFilter, values: dict[str, Any]) -> list[int]:
     """Common matches are soon met by walking the ids, and rare ones by sorting an index of them."""
     condition = f"{_condition(where)} AND id < :before"
     if not (choices := list(_unordered_indexes(where))):
@@ -82,10 +97,10 @@ def _is_small(db: Executor, parts: list[str], values: dict[str, Any]) -> bool:
     return not db.execute(f"{entries} LIMIT 1 OFFSET {WINDOW}", values).fetchall()
 
 
-def _walk(db: Executor, where: Filter, values: dict[str, Any]) -> list[int]:
+def _walk(db: Executor, where: FullFilter, values: dict[str, Any]) -> list[int]:
     """A full page from the next few jobs, or nothing."""
     window = f"""
-    SELECT id FROM betimes_jobs WHERE {_condition(Filter(task=where.task))} AND id < :before
+    SELECT id FROM betimes_jobs WHERE {_condition(FullFilter(task=where.task))} AND id < :before
     ORDER BY id DESC LIMIT {WINDOW}
     """
     index = "betimes_jobs_id" if where.task is None else "betimes_jobs_task"
@@ -97,7 +112,7 @@ def _walk(db: Executor, where: Filter, values: dict[str, Any]) -> list[int]:
     return ids if len(ids) == values["limit"] else []
 
 
-def _unordered_indexes(where: Filter) -> Iterator[list[str]]:
+def _unordered_indexes(where: FullFilter) -> Iterator[list[str]]:
     """Sets of parts of indexes. Each holds every match, and none is in order of id."""
 
     def part(index: str, condition: str) -> str:
@@ -107,8 +122,12 @@ def _unordered_indexes(where: Filter) -> Iterator[list[str]]:
         return
     if where.key_prefix is not None:
         yield [part("key", _HAS_PREFIX)]
-    if where.state == "scheduled":
-        ranges = ("1",) if where.task is None else _QUEUES_OF_TASK
+    if where.is_retrying:
+        yield [part("retrying", _condition(FullFilter(task=where.task, is_retrying=True)))]
+    elif where.state == "scheduled":
+        ranges: tuple[str, ...] = ("1",) if where.task is None else _QUEUES_OF_TASK
+        if where.queues is not None:
+            ranges = (_in_queues(where),)
         due = [part("due", f"state = 'scheduled' AND {each}") for each in ranges]
         yield [*due, part("behind", "state = 'behind'")]
     elif where.state == "done":
@@ -126,7 +145,7 @@ def _ids(db: Executor, select: str, values: dict[str, Any]) -> list[int]:
     return sorted(msgspec.json.decode(found, type=list[int]), reverse=True)
 
 
-def _condition(where: Filter) -> str:
+def _condition(where: FullFilter) -> str:
     terms = ["1"]
     if where.key is not None:
         terms.append("key = :key")
@@ -138,8 +157,24 @@ def _condition(where: Filter) -> str:
         terms.append(f"{'+' * bool(has_narrower)}task = :task")
     if where.lane is not None:
         terms.append("lane = :lane")
-    if where.state == "running":
+    if where.queues is not None:
+        terms.append(f"+{_in_queues(where)}")
+    if where.error_prefix is not None:
+        terms.append("substr(error, 1, length(:error_prefix)) = :error_prefix")
+    if where.erred_by is not None:
+        terms.append(f"{ERRED_AT} <= :erred_by")
+    if where.is_retrying:
+        terms.append(IS_RETRYING)
+    elif where.state == "running":
         terms.append("worker > 0")
     elif where.state is not None:
         terms.append(state_in([where.state]))
     return " AND ".join(terms)
+
+
+def _in_queues(where: FullFilter) -> str:
+    return f"queue IN ({', '.join(f':queue_{n}' for n in range(len(where.queues or ())))})"
+
+
+def _values(where: FullFilter) -> dict[str, Any]:
+    return asdict(where) | {f"queue_{n}": queue for n, queue in enumerate(where.queues or ())}
