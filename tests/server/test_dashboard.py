@@ -154,8 +154,8 @@ def test_failed_jobs_show_each_traceback_and_are_retried_alone_or_together(site,
     assert number == 2
     press(page, "Retry")
     page.goto("/ui/jobs?state=failed&key=f")
-    press(page, "Retry all that match")
-    expect(page.get_by_role("status")).to_have_text("2 jobs will run again.")
+    press(page, "Retry all 2")
+    expect(page.get_by_role("status")).to_contain_text("Retried 2 jobs")
     eventually(lambda: errors() == [4, 4, 4, 2])
 
 
@@ -205,12 +205,14 @@ def test_the_overview_says_why_jobs_are_late_as_it_happens(tmp_path):
         site.app.task(name="stranger")(lambda: None).enqueue()
         gate = {"task": "gate", "payload": {"name": "open"}}
         jobs = [{"task": "mill", "payload": 1}] * 1000 + [{"task": "paced"}] * 2
+        jobs += [{"task": "plodding"}] * 2
         jobs += [gate | {"lane": "a"}, gate, gate, {"task": "mark", "lane": "a"}]
         jobs += [{"task": "nap", "payload": {"seconds": 0}}, {"task": "mark", "delay": 300}]
         assert server.post("/v1/jobs", jobs).status == 201
         reasons = {
             "mill": "Held up by the stage grind",
             "paced": "Limited to 0.01 a second",
+            "plodding": "Every worker is busy (1)",
             "gate": "Every worker is busy (2)",
             "mark": "Waiting for their turn in a lane",
             "nap": "On hold",
@@ -239,7 +241,7 @@ def test_users_text_stays_text_and_fits_a_phone_in_the_dark(site, page, receiver
         assert page.locator("img").count() == 0 and "hunter2" not in page.content()
         assert path == "/ui" or MARKUP in page.text_content("main")
         assert page.evaluate("document.documentElement.scrollWidth") <= 340
-    assert "***@127.0.0.1" in page.inner_text("#facts")
+    assert site.jobs.get(hook).url in page.inner_text("#facts")
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(18, 22, 29)"
 
 
@@ -247,7 +249,8 @@ def test_users_text_stays_text_and_fits_a_phone_in_the_dark(site, page, receiver
     ("path", "status"),
     [
         *[(f"/ui{rest}", 400) for rest in ("?period=x", "/jobs?state=x", "/jobs?key=%00")],
-        *[(f"/ui/jobs{rest}", 400) for rest in ("?before=-1", "/" + "9" * 30, "/x", "?retried=x")],
+        *[(f"/ui/jobs?{name}=%00", 400) for name in ("queue", "error")],
+        *[(f"/ui/jobs{rest}", 400) for rest in ("?before=-1", "/" + "9" * 30, "/x", "?changed=x")],
         *[(f"/ui{rest}", 404) for rest in ("/jobs/0", "/jobs/999999999", "/nothing/at/all")],
         *[(f"/ui{rest}", 200) for rest in ("?period=1h", "?period=24h", "/jobs?key=%ff&before=0")],
     ],
@@ -255,3 +258,112 @@ def test_users_text_stays_text_and_fits_a_phone_in_the_dark(site, page, receiver
 def test_an_odd_address_gets_a_page_that_explains(site, path, status):
     answer = site.server.get(path, headers=OWNER)
     assert (answer.status, answer.headers.get_content_type()) == (status, "text/html")
+
+
+def test_the_second_half_of_a_double_click_presses_nothing_on_the_next_page(site, page):
+    page.goto(f"/ui/jobs/{(id := add(site, 'mark', delay=3600))}")
+    press(page, "Pause")
+    posts = []
+    page.on("request", lambda request: request.method == "POST" and posts.append(request.post_data))
+    page.get_by_role("button", name="Resume").hover()
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+    press(page, "Cancel")
+    assert len(posts) == 1 and site.jobs.get(id).state == "cancelled"
+
+
+def test_a_redraw_leaves_alone_what_the_user_is_doing(site, page):
+    id = add(site, "stumble", {"times": 2}, attempts=2)
+    site.jobs.wait(id, 20)
+    page.goto(f"/ui/jobs/{id}")
+    page.locator("summary").last.click()
+    site.app.hold("stumble")
+    site.jobs.retry(id)
+    expect(page.locator("#heading .tag")).to_have_text("scheduled")
+    assert page.locator("details[open]").count() == 2
+
+    name = page.locator("#actions [name=once]").last.input_value()
+    page.get_by_label("New time").press_sequentially("+1m")
+    page.keyboard.press("ArrowLeft")
+    site.jobs.pause(id)
+    site.app.release("stumble")
+    expect(page.get_by_role("button", name="Resume")).to_be_visible()
+    page.keyboard.type("5")
+    expect(page.get_by_label("New time")).to_have_value("+15m")
+    assert page.locator("#actions [name=once]").last.input_value() == name
+    site.jobs.cancel(id)
+
+
+def test_a_notice_lasts_as_long_as_the_state_that_it_reports(site, page):
+    page.goto(f"/ui/jobs/{(id := add(site, 'mark', delay=3600))}")
+    press(page, "Pause")
+    expect(page.get_by_role("status")).to_have_text("The job was paused.")
+    site.jobs.resume(id)
+    expect(page.get_by_role("status")).to_have_count(0)
+    page.reload()
+    assert page.get_by_role("status").count() == 0
+
+    page.get_by_label("New time").fill("soon")
+    press(page, "Reschedule")
+    for _ in range(2):
+        page.wait_for_event("requestfinished")
+    assert "'soon'" in page.inner_text("p.bad")
+    expect(page.get_by_label("New time")).to_have_value("soon")
+    site.jobs.cancel(id)
+    expect(page.locator("p.bad")).to_have_count(0)
+
+    for seconds_ago, notices in ((0, 1), (60, 0)):
+        at = site.app.client.store.now() - seconds_ago * 1_000_000
+        page.goto(f"/ui/jobs?state=failed&changed=2&at={at}")
+        assert page.get_by_role("status").count() == notices
+
+
+def test_unix_seconds_are_a_time_and_milliseconds_are_refused(site, page):
+    page.goto(f"/ui/jobs/{(id := add(site, 'mark', delay=3600))}")
+    for when in ("2500000000", "2600000000000"):
+        page.get_by_label("New time").fill(when)
+        press(page, "Reschedule")
+        assert site.jobs.get(id).due_at.timestamp() == 2_500_000_000
+    expect(page.locator("p.bad")).to_contain_text("not milliseconds")
+
+
+def test_a_search_takes_an_id_and_ignores_spaces_that_a_link_keeps(site, page):
+    plain, spaced = (add(site, "mark", delay=3600, key=k, lane=k) for k in ("pasted", " pasted "))
+    for query in (
+        {"key": f" {plain} "},
+        {"key": f"#{plain}"},
+        {"key": "pasted\t", "task": " mark"},
+    ):
+        page.goto(f"/ui/jobs?{urlencode(query)}")
+        assert listed(page) == [plain]
+    page.goto(f"/ui/jobs/{spaced}")
+    with page.expect_navigation():
+        page.get_by_role("link", name="pasted").last.click()
+    assert listed(page) == [spaced]
+
+
+def test_keys_that_share_a_long_start_can_be_told_apart(site, page):
+    keys = [f"{'tenant/' * 20}{a}{'/invoice' * 20}/{b}/reminder" for a in "ab" for b in "12"]
+    for key in keys:
+        add(site, "mark", delay=3600, key=key)
+    page.goto("/ui/jobs?key=tenant")
+    for width in (1200, 340):
+        page.set_viewport_size({"width": width, "height": 700})
+        shown = page.locator("#jobs .job-key:visible")
+        assert len(set(shown.all_inner_texts())) == 4
+        assert shown.evaluate_all("all => all.every(each => each.scrollWidth <= each.clientWidth)")
+
+
+def test_the_overview_is_not_green_while_jobs_fail_or_a_receiver_hangs(tmp_path, receiver):
+    with Site(tmp_path) as site, chromium() as page:
+        server = site.serve("--allow-host", "127.0.0.1", app="tests.support.works:app")
+        (hanging := receiver()).awake.clear()
+        site.add("hopeless")
+        page.goto(f"http://127.0.0.1:{server.port}/")
+        expect(page.locator("#verdict .bad h1")).to_have_text("Jobs keep failing")
+        expect(page.locator("#retries")).to_contain_text("OSError: no route")
+        assert server.post("/v1/jobs", [{"task": "ping", "url": hanging.url}] * 100).status == 201
+        row = page.locator("#tasks tr", has_text=hanging.host)
+        expect(row).to_contain_text("The receiver has not answered")
+        site.app.hold("ping")
+        expect(row).to_contain_text("On hold")

@@ -3,15 +3,20 @@
 import random
 import threading
 from collections import Counter
+from itertools import cycle, product
 
 import pytest
 
 from betimes.clock import SECOND
+from betimes.job import STATES
 from betimes.monitor import census, tallies
 from betimes.monitor.tallies import PERIODS, Tallies, as_rows
-from betimes.store import Claim, Filter, Outcome, controls
+from betimes.server.ui import retries
+from betimes.store import Claim, Filter, Outcome, Want, controls
 from betimes.store.changes import change
-from betimes.store.figures import DUE, Tally
+from betimes.store.figures import DUE, ERRORS_PER_TASK, Tally
+from betimes.store.filters import FullFilter, Search
+from betimes.store.queues import home
 from betimes.store.records import KEPT_FAILURES, MAX_ID
 from tests.store.support import NOW, add, claim, job
 from tests.support import eventually
@@ -71,6 +76,80 @@ def test_every_search_pages_through_exactly_its_matches(store, mixed, monkeypatc
                     and state in (None, each.state)
                     and each.key.startswith(prefix or "")
                 ]
+
+
+@pytest.fixture
+def erring(store, worker):
+    """Jobs of two tasks and two origins, of which some have failed and some wait for a retry."""
+    chance = random.Random(2)
+    kinds = [("task:a", "a"), ("alone:a", "a"), ("task:b", "b"), ("url:x", "a"), ("url:y", "c")]
+    lanes = [None] * 6 + ["x", "y"]
+    add(
+        store,
+        *(job(queue=q, task=t, lane=chance.choice(lanes)) for q, t in chance.choices(kinds, k=200)),
+    )
+    errors = ["E: 100%", "E: 1_", "é\\"]
+    for queue, _ in kinds:
+        [claims] = store.claim(worker, [Want(queue, 20, 0)], NOW)
+        ends = [
+            Outcome(each, kind, at, at, error=chance.choice(errors), retry_at=NOW + SECOND)
+            for at, (each, kind) in enumerate(zip(claims, cycle(["retry", "failed", "done"])), 1)
+        ]
+        store.settle(ends[:-1])
+    return store.page(Filter(), MAX_ID, 1000)[0]
+
+
+@pytest.mark.parametrize("window", [5, 1000])
+def test_lists_counts_and_sweeps_agree_on_what_matches(store, erring, monkeypatch, window):
+    monkeypatch.setattr("betimes.store.sqlite.searches.WINDOW", window)
+    states = [("scheduled", True), ("scheduled", False), ("failed", False), (None, False)]
+    for (state, is_retrying), queues, task, (error, erred_by) in product(
+        states,
+        [None, ("task:a", "alone:a"), ("url:x",)],
+        [None, "a"],
+        [(None, None), ("E: 1_", None), ("é\\", 12)],
+    ):
+        where = FullFilter(None, None, task, state, None, queues, is_retrying, error, erred_by)
+        times = {
+            each.id: at
+            for each in erring
+            if state in (None, each.state)
+            and task in (None, each.task)
+            and (queues is None or each.queue in queues)
+            and (each.keeps_turn or not is_retrying)
+            and (each.error or "").startswith(error or "")
+            and (at := each.finished_at or each.started_at or 0) <= (erred_by or MAX_ID)
+        }
+        found, more = [], True
+        while more:
+            page, more = store.page(where, found[-1] if found else MAX_ID, 9)
+            found += [each.id for each in page]
+        assert found == list(times)
+        assert store.figures.matches(where, MAX_ID) == (len(times), max(times.values(), default=0))
+        assert store.figures.matches(where, 2).jobs == min(len(times), 2)
+        swept = store.find(Search(where, (state,) if state else STATES, MAX_ID, "", 0, 1000))
+        assert [id for _, id in swept] == sorted(times)
+
+
+def test_a_census_counts_retries_by_task_and_error_even_while_they_run(store, worker, erring):
+    waiting = [each for each in erring if each.state == "scheduled" and each.keeps_turn]
+    retrying = census.Census(store, PERIODS["10m"]).latest().retrying
+    assert retrying.keys() == {"task:a", "task:b", "url:x", "url:y"}
+    for queue, found in retrying.items():
+        errors = Counter(each.error for each in waiting if home(each.queue) == queue)
+        assert found == census.Retrying(errors.total(), 0, 1, NOW + SECOND, errors)
+    store.claim(worker, [Want("url:x", 1000, 1000)], NOW + SECOND)
+    running = census.Census(store, PERIODS["10m"]).latest().retrying["url:x"]
+    assert running == census.Retrying(0, retrying["url:x"].waiting, 1)
+
+
+def test_the_errors_of_very_many_retries_are_sampled_but_all_are_counted(store, worker):
+    add(store, *[job()] * (ERRORS_PER_TASK + 5))
+    [claims] = store.claim(worker, [Want(job().queue, 2 * ERRORS_PER_TASK, 0)], NOW)
+    store.settle([Outcome(each, "retry", error="E: down", retry_at=NOW) for each in claims])
+    [trouble] = retries.troubles(census.Census(store, PERIODS["10m"]).latest())
+    assert trouble.is_sampled and trouble.retrying.waiting == ERRORS_PER_TASK + 5
+    assert trouble.errors == [("E: down", False, ERRORS_PER_TASK)]
 
 
 def test_a_slow_census_is_made_ahead_and_only_while_someone_asks(store, monkeypatch):

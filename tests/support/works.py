@@ -25,3 +25,13 @@ def stumble(times: int) -> str:
     if current_job().attempt <= times:
         raise OSError(f"stumble {current_job().attempt}")
     return "upright"
+
+
+@app.task(backoff=lambda attempt: 0 if attempt < 3 else 3600)
+def hopeless() -> None:
+    raise OSError("no route")
+
+
+@app.task(rate=1000, workers=1)
+def plodding() -> None:
+    time.sleep(3600)

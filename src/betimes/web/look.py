@@ -25,7 +25,7 @@ _SHARED = {"cache-control": "public, max-age=3600", "cross-origin-resource-polic
 class Templates:
     """Those of one folder, and the shared ones. Every value is escaped."""
 
-    def __init__(self, folder: Path, **filters: Callable[..., str]) -> None:
+    def __init__(self, folder: Path, **filters: Callable[..., object]) -> None:
         self._environment = jinja2.Environment(
             loader=jinja2.FileSystemLoader([folder, HERE / "templates"]),
             autoescape=True,

@@ -1,6 +1,9 @@
-"""The buttons of a job's page, as controls."""
+"""The buttons of a job's page, as controls, and the notices that follow them."""
 
 import re
+import zlib
+
+from msgspec.structs import replace
 
 from betimes.bulk import rescheduling
 from betimes.errors import InvalidJob, shown
@@ -17,6 +20,9 @@ DONE = {
     "cancel": "The job was cancelled.",
 }
 
+# As a delay, a number of ten digits would be over 31 years. It is a Unix time.
+_INSTANT = re.compile(r"\d{4}-\d\d-|\d{10}", re.ASCII)
+
 
 def offered(state: State) -> list[str]:
     return [
@@ -29,18 +35,26 @@ def control(action: str, when: str, now: int) -> Control:
         raise InvalidJob(f"the actions are {', '.join(DONE)}, not {shown(action)}")
     if action == "reschedule":
         return _moving(when.strip(), now)
-    return _run_now if action == "run" else getattr(controls, action)
+    return run_now if action == "run" else getattr(controls, action)
 
 
-def _run_now(record: Record, now: int) -> Record | None:
+def version(record: Record) -> str:
+    """It changes with the job's state and time. A notice is shown only while it stays the same."""
+    facts = (record.state, record.run_at, record.frozen, record.attempt, record.set_at)
+    return f"{zlib.crc32(repr(facts).encode()):x}"
+
+
+def run_now(record: Record, now: int) -> Record | None:
     if record.state == "paused":
         record = controls.resume(record, now)
     # A job that is overdue keeps its place.
-    return controls.shift(-record.remaining(now))(record, now)
+    moved = controls.shift(-record.remaining(now))(record, now)
+    # Every attempt must see the same `due_at`, since handlers count from it.
+    return replace(moved, due_at=record.due_at) if moved and record.attempt else moved
 
 
 def _moving(when: str, now: int) -> Control:
-    if re.match(r"\d{4}-\d\d-", when):
+    if _INSTANT.match(when):
         # As the page writes times, too.
         return rescheduling(None, parse_instant(re.sub(" UTC$", "Z", when)), None, now)
     seconds = parse_duration("the new time", when)

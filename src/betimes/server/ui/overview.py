@@ -7,22 +7,22 @@ from typing import Any, NamedTuple
 import msgspec
 
 from betimes import cron
-from betimes.clock import SECOND
 from betimes.monitor import status
 from betimes.monitor.census import Census, Count, Load
 from betimes.monitor.status import Member
 from betimes.monitor.tallies import Period
-from betimes.server.ui import graphs
+from betimes.server.ui import graphs, retries
+from betimes.server.ui.causes import LATE, ON_HOLD, Workforce
 from betimes.store import Store, holds, queues
 
-LATE = SECOND
 MOST_ROWS = 100
 
 
 class Row(NamedTuple):
+    queue: str
     name: str
-    task: str | None
-    """None for the jobs of a webhook's origin, which may be of many tasks."""
+    is_task: bool
+    """False for the jobs of a webhook's origin, which may be of many tasks."""
     counts: Counter[str]
     overdue: int
     oldest_id: int | None
@@ -38,48 +38,12 @@ class Tick(NamedTuple):
     obstacle: str | None
 
 
-class Workforce:
-    """What all workers together can do, and may."""
-
-    def __init__(self, everyone: list[Member], held: Mapping[str, int]) -> None:
-        self.stages = status.stages_by_task(everyone)
-        self.served = status.served(everyone)
-        self.pipelines = {name for each in status.statuses(everyone) for name in each.pipelines}
-        self._known = {
-            queue for each in everyone if not each.peer.exited for queue in each.peer.serves
-        }
-        self._rates = {q: rate for s in status.statuses(everyone) for q, rate in s.rates.items()}
-        self._held = held
-
-    def obstacle(self, queue: str) -> str | None:
-        """What would keep any job of the queue from starting."""
-        if not holds.unheld({queue: 0}, self._held):
-            return "On hold"
-        if queues.is_served(queue, self.served):
-            return None
-        is_known = queues.is_served(queue, self._known)
-        return "Its worker is stuck" if is_known else "Unserved: no worker runs it"
-
-    def delay(self, queue: str, load: Load, now: int) -> str:
-        """Why the jobs of a queue that is being worked on are late."""
-        if load.first_in_line is None or now - load.first_in_line < LATE:
-            return "Waiting for their turn in a lane"
-        if rate := self._rates.get(queue):
-            return f"Limited to {rate:,.4g} a second"
-        task = queue.removeprefix(queues.TASK)
-        if (stages := self.stages.get(task)) and (busiest := status.bottleneck(stages)):
-            if task in self.pipelines:
-                return f"Held up by the stage {busiest.name}"
-            if busiest.busy > 0.8 * busiest.workers:
-                return f"Every worker is busy ({busiest.workers:,})"
-        return "Working through a backlog"
-
-
 def facts(store: Store, period: Period, census: Census) -> dict[str, Any]:
     count, settings, everyone = census.latest(), store.settings(), status.members(store)
     now, held = store.clock.now(), holds.read(settings)
     force = Workforce(everyone, held)
-    rows = sorted(_rows(count, force), key=lambda row: (-row.overdue * bool(row.reason), row.name))
+    rows = list(_rows(store, count, force, held))
+    rows.sort(key=lambda row: (not row.reason, -row.overdue * bool(row.reason), row.name))
     return graphs.past(period, store.figures.tallies(period.step), now) | {
         "coming": graphs.coming(period, count),
         "soon": sum(count.coming[bar] for bar in range(period.bars)),
@@ -89,6 +53,8 @@ def facts(store: Store, period: Period, census: Census) -> dict[str, Any]:
         "unlisted": len(rows[MOST_ROWS:]),
         "late": [row for row in rows if row.reason and row.overdue >= LATE],
         "failed": sum(row.counts["failed"] for row in rows),
+        "troubles": retries.troubles(count),
+        "names": {queue: _name(queue) for queue in count.retrying},
         "holds": held,
         "workers": [(each, _served_tasks(each)) for each in everyone],
         "ticks": list(_ticks(settings, force, now)),
@@ -100,22 +66,22 @@ def facts(store: Store, period: Period, census: Census) -> dict[str, Any]:
     }
 
 
-def _rows(count: Count, force: Workforce) -> Iterator[Row]:
+def _rows(store: Store, count: Count, force: Workforce, held: Mapping[str, int]) -> Iterator[Row]:
     idle = {queues.TASK + task: Load() for task in force.stages}
     for queue, load in (idle | count.loads).items():
-        task = queue.removeprefix(queues.TASK) if queue.startswith(queues.TASK) else None
-        overdue = count.overdue(load)
-        reason = force.obstacle(queue) if load.counts["scheduled"] else None
-        if reason is None and overdue >= LATE:
-            reason = force.delay(queue, load, count.at)
-        yield Row(
-            task or queues.describe(queue),
-            task,
-            load.counts,
-            overdue,
-            load.oldest.first_id if load.oldest else None,
-            reason,
-        )
+        is_task = queue.startswith(queues.TASK)
+        reason = force.cause(queue, load, count)
+        oldest_id = load.oldest.first_id if load.oldest else None
+        if held and reason and oldest_id and not is_task:
+            # A hold names a task, and an origin's jobs may be of many.
+            oldest = store.get(oldest_id)
+            reason = ON_HOLD if oldest and oldest.task in held else reason
+        yield Row(queue, _name(queue), is_task, load.counts, count.overdue(load), oldest_id, reason)
+
+
+def _name(queue: str) -> str:
+    is_task = queue.startswith(queues.TASK)
+    return queue.removeprefix(queues.TASK) if is_task else queues.describe(queue)
 
 
 def _served_tasks(member: Member) -> list[str]:

@@ -2,10 +2,10 @@
 
 import asyncio
 import re
+import zlib
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode
 
 import msgspec
 from starlette.applications import Starlette
@@ -15,27 +15,31 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
 from betimes.app import App
-from betimes.bulk import check_filter, sweep
-from betimes.errors import BetimesError, InvalidJob, WrongState, shown
-from betimes.job import STATES
+from betimes.clock import SECOND
+from betimes.errors import BetimesError, InvalidJob, shown
+from betimes.job import Ref
 from betimes.jobs import check_ref, not_found
 from betimes.monitor.census import Census
 from betimes.monitor.tallies import PERIODS
 from betimes.server.problems import problem
-from betimes.server.ui import actions, overview, words
+from betimes.server.ui import actions, forms, listing, overview, words
 from betimes.server.ui.sessions import ReceiptSessions
-from betimes.store import changes
+from betimes.store import Once, Record, changes, queues
 from betimes.store.records import MAX_ID
 from betimes.times import span
+from betimes.urls import masked
 from betimes.web.access import Access, read_form
 from betimes.web.look import STYLE, Templates, static
 
 HERE = Path(__file__).parent
 PAGE = 50
+MOST_COUNTED = 10_000
+NOTICE_LIFE = 15 * SECOND
 MOST_SHOWN = 50_000
 """Characters of a payload or a result."""
 
-_FIELDS = {"key": "key_prefix", "lane": "lane", "task": "task", "state": "state"}
+# Browsers keep scripts and styles for an hour, so their addresses change when they do.
+_EDITION = zlib.crc32(b"".join(map(Path.read_bytes, [STYLE, *sorted((HERE / "static").iterdir())])))
 _OWN_PAGE = re.compile(r"(/jobs(/\d+)?)?(\?[!-~]*)?", re.ASCII)
 
 View = Callable[[Request, Mapping[str, str]], Response]
@@ -51,7 +55,14 @@ class Dashboard:
         sessions = ReceiptSessions(self._store)
         self._access = Access(token, sessions, "betimes", None) if token else None
         self._templates = Templates(
-            HERE / "templates", span=span, moment=words.moment, address=words.address
+            HERE / "templates",
+            span=span,
+            moment=words.moment,
+            shortened=words.shortened,
+            masked=masked,
+            described=queues.describe,
+            query=listing.query,
+            fields=listing.fields,
         )
 
     def application(self) -> Starlette:
@@ -118,40 +129,57 @@ class Dashboard:
         return self._page(request, "overview.html", periods=PERIODS, period=PERIODS[name], **facts)
 
     def _list(self, request: Request, query: Mapping[str, str]) -> Response:
-        search = _search(query)
-        where = check_filter(**{_FIELDS[name]: value for name, value in search.items()})
+        search = listing.read(query)
+        where = listing.filter_of(search)
         before = _number("before", query["before"]) if "before" in query else MAX_ID
         records, has_more = self._store.page(where, before, PAGE)
+        # A full count may take seconds, so it is made only when asked for, and is not redrawn.
+        most = MAX_ID if "count" in query else MOST_COUNTED
+        can_retry = records and listing.can_retry(where)
+        id = listing.id_in(search)
         return self._page(
             request,
             "jobs.html",
             search=search,
-            states=STATES,
+            states=listing.CHOICES,
+            by_id=self._store.get(id) if id else None,
             records=records,
             is_first=before == MAX_ID,
-            older=urlencode(search | {"before": records[-1].id}) if has_more else None,
-            retried=_number("retried", query["retried"]) if "retried" in query else None,
+            has_more=has_more,
+            matches=self._store.figures.matches(where, most) if can_retry else None,
+            most=most,
+            is_live=most == MOST_COUNTED,
+            changed=self._recently_changed(query),
         )
 
+    def _recently_changed(self, query: Mapping[str, str]) -> tuple[int, int] | None:
+        """How many jobs a "Retry all" changed, and when, unless that is old news."""
+        if "changed" not in query:
+            return None
+        count, at = _number("changed", query["changed"]), _number("at", query.get("at", ""))
+        return (count, at) if abs(self._store.clock.now() - at) < NOTICE_LIFE else None
+
     def _retry_all(self, request: Request, form: Mapping[str, str]) -> Response:
-        search = _search(form)
-        where = {_FIELDS[name]: value for name, value in search.items()}
-        count = sweep("retry", where, self._client.stamp()).run(self._store)
-        return _onward(request, f"/jobs?{urlencode(search | {'retried': count})}")
+        search = listing.read(form)
+        erred_by = _number("erred_by", form.get("erred_by", ""))
+        sweep = listing.retry_all(listing.filter_of(search), erred_by)
+        once: Once[int] = forms.once(
+            request, form, search, lambda count, now: f"changed={count}&at={now}"
+        )
+        answer = sweep.run_once(self._store, once).body.decode()
+        return _onward(request, f"/jobs?{listing.query(search)}&{answer}")
 
     def _job(self, request: Request, given: Mapping[str, str]) -> Response:
         id = check_ref(_number("a job's id", request.path_params["id"]))
         status, refusal = 200, None
         if request.method == "POST":
-            action = given.get("action", "")
-            try:
-                control = actions.control(action, given.get("when", ""), self._store.now())
-                changes.change(self._store, id, control)
-                return _onward(request, f"/jobs/{id}?did={action}")
-            except (InvalidJob, WrongState) as error:
-                status, refusal = problem(error).status, str(error)
+            status, answer = self._control(request, given, id)
+            if status == 200:
+                return _onward(request, f"/jobs/{id}?{answer}")
+            refusal = answer
         if (record := self._store.get(id)) is None:
             raise not_found(id)
+        version = actions.version(record)
         return self._page(
             request,
             "job.html",
@@ -160,9 +188,26 @@ class Dashboard:
             payload=_indented(record.payload),
             result=record.result and _indented(record.result),
             offered=actions.offered(record.state),
-            did=actions.DONE.get(given.get("did", "")),
+            version=version,
+            did=actions.DONE.get(given.get("did", "")) if given.get("version") == version else None,
             refusal=refusal,
+            when=given.get("when", "") if refusal else "",
         )
+
+    def _control(self, request: Request, form: Mapping[str, str], id: Ref) -> tuple[int, str]:
+        """Press a button. Returns 200 and the query of the page to go to, or else a refusal."""
+        action, when = form.get("action", ""), form.get("when", "")
+        try:
+            control = actions.control(action, when, self._store.now())
+        except InvalidJob as error:
+            return problem(error).status, str(error)
+
+        def answer(record: Record | None, now: int) -> str:
+            return f"did={action}&version={actions.version(record)}" if record else ""
+
+        once = forms.once(request, form, [action, when], answer)
+        receipt = changes.change_once(self._store, id, control, once)
+        return receipt.status, receipt.body.decode()
 
     def _problem(self, request: Request, error: Exception) -> Response:
         if isinstance(error, HTTPException):
@@ -178,6 +223,8 @@ class Dashboard:
             path=request.scope["path"],
             now=self._store.clock.now(),
             proof=request.scope.get("proof"),
+            once=forms.new_name(),
+            edition=_EDITION,
             **facts,
         )
 
@@ -188,10 +235,6 @@ def _home(request: Request) -> str:
 
 def _onward(request: Request, page: str) -> Response:
     return RedirectResponse(_home(request) + page, 303)
-
-
-def _search(given: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name in _FIELDS if (value := given.get(name))}
 
 
 def _number(name: str, text: str) -> int:
