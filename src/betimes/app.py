@@ -198,7 +198,7 @@ class App:
 
     def now(self) -> datetime:
         """The time by the store's clock, in UTC."""
-        return to_datetime(self.client.store.now())
+        return to_datetime(self.client.store.now(self.client.link(None, writes=False)))
 
     def close(self) -> None:
         """Close the store's connections. They open again if the app is used again."""

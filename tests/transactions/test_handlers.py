@@ -13,6 +13,7 @@ from betimes.store import Once, changes, controls
 from tests.support import eventually
 from tests.support.connections import connect, django_alias, engine, is_file, sql
 from tests.support.daemons import free_port
+from tests.support.proxies import pgbouncer
 
 PAY = "UPDATE purse SET gold = gold + 1"
 
@@ -302,3 +303,22 @@ class TestOnPostgresql:
         eventually(lambda: either.jobs.count(state="done") == 24)
         assert sql(db, "SELECT sum(gold) FROM purse") == [(24,)]
         assert rows == "shared" or len(runs) == 24
+
+    def test_handlers_that_fill_a_poolers_pool_need_no_second_connection(self, db, either, work):
+        together = threading.Barrier(2)
+        with pgbouncer(db) as pooled:
+            later = (app := App(pooled)).task(name="later")(lambda: None)
+
+            @app.task(transactional=True, workers=2)
+            def pay(number: int):
+                current_connection(), together.wait(20)
+                later.using(at=app.now(), key=f"{number}").enqueue()
+                app.jobs.reschedule(f"{number}", delay=60)
+
+            jobs = app.enqueue_many([pay.prepare(1), pay.prepare(2)])
+            worker = work(app)
+            ends = [either.jobs.wait(job.id, timeout=20) for job in jobs]
+            worker.stop(1)
+            eventually(lambda: not either.client.store.peers())
+        assert [(job.state, job.attempt) for job in ends] == [("done", 1)] * 2
+        assert sql(db, "SELECT failures FROM betimes.jobs WHERE failures IS NOT NULL") == []
