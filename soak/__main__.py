@@ -26,8 +26,9 @@ def main() -> int:
     given = parser.parse_args()
     if given.check:
         return int(not judge(given.check))
-    if given.mutant and given.store != "sqlite":
-        parser.error("--mutant needs --store sqlite")
+    for name in given.mutant:
+        if given.store != (store := mutants.store_for([name])):
+            parser.error(f"--mutant {name} needs --store {store}")
     seconds = given.seconds or (math.inf if given.faults else 60)
     length = campaign.Length(seconds, given.faults or math.inf)
     if refusal := volume.enter_namespace():

@@ -33,7 +33,8 @@ def drain(client: Client, patience: float) -> None:
             rows = rig.query(_UNFINISHED)
             for id, state, payload in rows:
                 if state == "paused":
-                    client.control("python", "resume", {"id": id, **json.loads(payload)})
+                    job = {"id": id, "name": history.name_in(json.loads(payload))}
+                    client.control("python", "resume", job)
             earlier, left = left, {id for id, *_ in rows}
             return left != earlier
         return False
@@ -64,8 +65,7 @@ def name_of(task: str, due_at: int, payload: str) -> str | None:
     """A stored job's name in the history, if it has one."""
     if task in PERIODS:
         return history.tick_name(task, due_at / 1e6)
-    fields = json.loads(payload)
-    return fields.get("name") if isinstance(fields, dict) else None
+    return history.name_in(json.loads(payload))
 
 
 def is_whole(rig: Rig) -> bool:

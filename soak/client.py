@@ -17,7 +17,7 @@ import msgspec
 import psycopg
 
 from betimes import Job, JobNotFound, KeyHeld, StoreError, TooLate, WrongState
-from soak.history import Event
+from soak.history import Event, name_in
 from soak.rig import SITE, TOKEN, Node, Rig
 from tests.support.site import request
 
@@ -177,5 +177,5 @@ def _success(answer: Event) -> Event:
     if "id" not in answer:
         return {"outcome": "ok", "count": answer.get("count")}
     due = datetime.fromisoformat(answer["due_at"]).timestamp()
-    job = {"id": answer["id"], "of": answer["payload"]["name"], "attempt": answer["attempt"]}
-    return {"outcome": "ok", "due": due, **job}
+    of = name_in(answer["payload"])
+    return {"outcome": "ok", "id": answer["id"], "of": of, "due": due, "attempt": answer["attempt"]}

@@ -41,6 +41,11 @@ def find(path: Path, start: int, **wanted: object) -> Event | None:
     return next((event for event in read(path, start) if wanted.items() <= event.items()), None)
 
 
+def name_in(payload: object) -> str | None:
+    """The counter's jobs have none."""
+    return payload.get("name") if isinstance(payload, dict) else None
+
+
 def tick_name(task: str, due: float) -> str:
     """Other jobs carry their names in their payloads, but a cron tick has no payload."""
     return f"{task}@{round(due)}"

@@ -17,26 +17,27 @@ def feed(client: Client, stop: threading.Event) -> None:
 
 
 def toggle(client: Client, stop: threading.Event) -> None:
-    hold(client, "held", 0.8, shift=True)
+    # Over HTTP, since only the nodes have the mutants.
+    hold(client, "http", "held", 0.8, shift=True)
     while not stop.wait(client.random.uniform(0.3, 1.5)):
         task, seconds = client.random.choice([("held", 0.8)] * 4 + [(None, 0.3)])
-        hold(client, task, seconds, shift=client.random.random() < 0.7)
+        hold(client, client.any_via(), task, seconds, shift=client.random.random() < 0.7)
         release_all(client)
 
 
-def hold(client: Client, task: str | None, seconds: float, *, shift: bool) -> None:
+def hold(client: Client, via: str, task: str | None, seconds: float, *, shift: bool) -> None:
     """Notes a time through which the hold was in force, or should have been."""
     began = time.time()
-    if client.hold(client.any_via(), "hold", task)["outcome"] == "ok":
+    if client.hold(via, "hold", task)["outcome"] == "ok":
         placed = time.time()
         with suppress(StoreError):
             since = client.rig.app.holds().get(task)
-            _pause_overdue(client)
+            _pause_overdue(client, via)
             time.sleep(seconds)
             span = {"placed": placed, "until": time.time()}
             is_kept = since is not None and client.rig.app.holds().get(task) == since
             client.note("holding", began, task=task, is_kept=is_kept, **span)
-    client.hold(client.any_via(), "release", task, shift=shift)
+    client.hold(via, "release", task, shift=shift)
 
 
 def release_all(client: Client) -> None:
@@ -46,10 +47,10 @@ def release_all(client: Client) -> None:
             client.hold("python", "release", task)
 
 
-def _pause_overdue(client: Client) -> None:
+def _pause_overdue(client: Client, via: str) -> None:
     """Only under a hold does an overdue job stay to be paused."""
     ago = datetime.now(UTC) - timedelta(minutes=1)
     job = client.enqueue("python", "held", 0, at=ago, key=client.new_name())
     if job["outcome"] == "ok":
-        client.control(client.any_via(), "pause", job)
-        client.control(client.any_via(), "resume", job)
+        client.control(via, "pause", job)
+        client.control(via, "resume", job)

@@ -3,7 +3,9 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from soak import history
 from soak.client import Client
+from soak.probes import wait_for
 
 
 def contest(client: Client) -> None:
@@ -33,11 +35,12 @@ def replace_waiting(client: Client) -> None:
 def replace_begun(client: Client) -> None:
     """The first job fails once. It is replaced while it runs, or while it waits for its retry."""
     key, seconds = client.new_name(), client.random.choice([0, 0.3])
-    client.enqueue(client.any_via(), "keyed", 0, key=key, seconds=seconds, stumbles=True)
-    time.sleep(0.2)
+    path, start = client.rig.history.path, client.rig.history.size()
+    first = client.enqueue(client.any_via(), "keyed", 0, key=key, seconds=seconds, stumbles=True)
+    wait_for(lambda: history.find(path, start, kind="begin", name=first["name"]), 0.5)
     _replace(client, key)
 
 
 def _replace(client: Client, key: str) -> None:
-    via = client.random.choice(["python", "http", "commit", "own-commit", "own-rollback"])
+    via = client.random.choice(["http"] * 4 + ["python", "commit", "own-commit", "own-rollback"])
     client.enqueue(via, "keyed", client.random.choice([0, 0.3]), key=key, if_exists="replace")

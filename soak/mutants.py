@@ -1,24 +1,37 @@
-"""Ways to break the engine on SQLite, to show that the checker notices. Only `app.py` uses them."""
+"""Ways to break the engine, to show that the checker notices. Only the nodes apply them."""
 
+import os
 import sqlite3
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
 
 from betimes import Pipeline, StoreError
-from betimes.store import NewJob, changes
-from betimes.store.sqlite import claims
+from betimes.cron import Schedule
+from betimes.store import NewJob, Rate, changes, controls, holds, shifting
+from betimes.store.admission import Admission
+from betimes.store.sqlite import claims, heads
 from betimes.store.sqlite.store import SqliteStore
+from betimes.store.sweeps import Sweep
 from betimes.transactions import JobTransaction
+from betimes.webhooks import signing
+from betimes.worker import attempt
+from betimes.worker.strays import Strays
 
 ALL: dict[str, Callable[[], None]] = {}
+
+_ON_CLUSTER = {"keeps-lost-claims", "reuses-webhook-ids", "conflicts-spend-attempts"}
 
 
 class _RollBack(Exception):
     pass
+
+
+def store_for(names: Iterable[str]) -> str:
+    return "sqlite" if _ON_CLUSTER.isdisjoint(names) else "cluster"
 
 
 def mutant(apply: Callable[[], None]) -> None:
@@ -136,3 +149,87 @@ def open_door() -> None:
 
     for check in ("check_token", "check_local"):
         _around(access, check)(lambda *_: None)
+
+
+@mutant
+def forgets_keys() -> None:
+    @_around(Admission, "__init__")
+    def _(init: Any, admission: Admission, _known: Any, *args: Any) -> None:
+        init(admission, {}, *args)
+
+
+@mutant
+def replace_spares_retries() -> None:
+    @_around(Admission, "__init__")
+    def _(init: Any, admission: Admission, known: Any, _unfinished: Any, *args: Any) -> None:
+        init(admission, known, [], *args)
+
+
+@mutant
+def ticks_retry_for_ever() -> None:
+    _around(Schedule, "retries_end_at")(lambda *_: None)
+
+
+@mutant
+def skips_ticks() -> None:
+    @_around(Schedule, "next_run")
+    def _(next_run: Any, schedule: Schedule, after: int, now: int) -> Any:
+        return next_run(schedule, schedule.following(after), now)
+
+
+@mutant
+def ignores_rates() -> None:
+    @_around(SqliteStore, "claim_at_rate")
+    def _(claim: Any, store: SqliteStore, worker: int, want: Any, until: int, rate: Rate) -> Any:
+        return claim(store, worker, want, until, replace(rate, gap=1))
+
+
+@mutant
+def ignores_holds() -> None:
+    _around(heads, "held")(lambda *_: [])
+    _around(holds, "unheld")(lambda _, found, _held: found)
+
+
+@mutant
+def shift_reorders() -> None:
+    @_around(shifting, "in_order")
+    def _(_: Any, lane: Any, shift: Any) -> Any:
+        return [(record, shift(record)) for record in lane]
+
+
+@mutant
+def resume_forgets_arrears() -> None:
+    @_around(controls, "pause")
+    def _(pause: Any, record: Any, now: int) -> Any:
+        return replace(pause(record, now), frozen=record.remaining(now))
+
+
+@mutant
+def bulk_misses_one() -> None:
+    _around(Sweep, "_find")(lambda find, *args: find(*args)[:-1])
+
+
+@mutant
+def pins_the_log() -> None:
+    db = sqlite3.connect(os.environ["BETIMES_DB"], check_same_thread=False)
+    db.execute("BEGIN")
+    db.execute("SELECT count(*) FROM ledger").fetchall()
+    SqliteStore.forgotten_read = db
+
+
+@mutant
+def keeps_lost_claims() -> None:
+    _around(Strays, "put_back")(lambda *_: None)
+
+
+@mutant
+def reuses_webhook_ids() -> None:
+    @_around(signing, "signed_headers")
+    def _(sign: Any, secrets: Any, message_id: str, *args: Any) -> Any:
+        return sign(secrets, message_id.rpartition("_")[0], *args)
+
+
+@mutant
+def conflicts_spend_attempts() -> None:
+    assert attempt.FREE_RETRIES
+    attempt.FREE_RETRIES = 0

@@ -17,12 +17,7 @@ def oldest_first(facts: Facts) -> Findings:
 
 def lanes(facts: Facts) -> Findings:
     """Only runs whose results were kept must take turns: a frozen worker's may overlap them."""
-    found: defaultdict[str, list[tuple[float, float, Job]]] = defaultdict(list)
-    for job in facts.jobs:
-        if job.enqueue["lane"] and (winner := job.winner()):
-            found[job.enqueue["lane"]].append((*winner, job))
-    for lane, runs in found.items():
-        runs.sort(key=lambda run: run[0])
+    for lane, runs in _completed_runs(facts).items():
         for (_, ended, first), (began, _, second) in pairwise(runs):
             if began < ended:
                 yield "lane-overlap", f"{first.name} and {second.name} ran together in {lane}"
@@ -37,15 +32,18 @@ def lanes(facts: Facts) -> Findings:
 
 
 def lanes_keep_the_order_of_adding(facts: Facts) -> Findings:
-    """By the times that callers were given, since a release's shift changes the stored ones."""
-    found: defaultdict[str, list[tuple[tuple[float, float], Job]]] = defaultdict(list)
-    for job in facts.jobs:
-        call = job.enqueue
-        if call["lane"] and call["outcome"] == "ok" and (winner := job.winner()):
-            found[call["lane"]].append((winner, job))
-    for lane, runs in found.items():
-        runs.sort(key=lambda run: run[0])
-        for (_, first), (_, second) in pairwise(runs):
-            old, new = second.enqueue, first.enqueue
-            if old["at"] < new["began"] and old["due"] <= new["due"]:
+    """Where no job has a delay. The stored times cannot show it, since a release shifts them."""
+    timed = {job.enqueue["lane"] for job in facts.jobs if job.enqueue["delay"]}
+    for lane, runs in _completed_runs(facts).items():
+        for (*_, first), (*_, second) in pairwise(runs):
+            if lane not in timed and over_at(second.enqueue) < first.enqueue["began"]:
                 yield "lane-jumped", f"{first.name} ran before the earlier {second.name} in {lane}"
+
+
+def _completed_runs(facts: Facts) -> dict[str, list[tuple[float, float, Job]]]:
+    """For each lane, in order: when each run whose result was kept began and ended."""
+    found: defaultdict[str, list[tuple[float, float, Job]]] = defaultdict(list)
+    for job in facts.jobs:
+        if job.enqueue["lane"] and (winner := job.winner()):
+            found[job.enqueue["lane"]].append((*winner, job))
+    return {lane: sorted(runs, key=lambda run: run[0]) for lane, runs in found.items()}

@@ -3,6 +3,9 @@
 from soak.checker.facts import CLOCK_SLACK, Facts, Findings
 from soak.checker.keys import may_be_replaced
 
+FREE_RETRIES = 10
+"""A job that meets the store's trouble more often than this may be its cause, and pays for it."""
+
 _FINISHED = ("done", "failed", "cancelled")
 
 
@@ -46,7 +49,8 @@ def attempts_are_spent_fairly(facts: Facts) -> Findings:
     """Only a handler's own error spends one, such as a write that meets a full disk."""
     fills = [each for each in facts.of["fault"] if each["fault"] == "fill the volume"]
     for job in facts.jobs:
-        if job.task in ("timer", "deposit") and (winner := job.winner()):
+        is_free = job.task in ("timer", "deposit") and len(job.begins) <= FREE_RETRIES + 1
+        if is_free and (winner := job.winner()):
             row, first = job.rows[0], job.begins[0]["at"]
             met_fill = any(fill["began"] < winner[1] and first < fill["at"] for fill in fills)
             if row["attempt"] > 1 + row["stumbles"] and not (met_fill and job.task == "deposit"):

@@ -15,7 +15,7 @@ def event(kind, at=0, **fields):
 
 def add(name="a", task="timer", outcome="ok", delay=10, lane=None, at=0.1, began=0, **more):
     call = {"task": task, "outcome": outcome, "delay": delay, "lane": lane, "id": ord(name)}
-    return event("enqueue", at, name=name, began=began, due=began + delay, **call, **more)
+    return event("enqueue", at, name=name, began=began, **call, **more)
 
 
 def begin(at, token="r", name="a", pid=1, due=0, claimed=None):
@@ -143,7 +143,7 @@ ORDERED = [add(via="own-commit"), *DONE[1:]]
 HOOKS = [add(), add("b"), delivery(), row(), row(name="b")]
 RETRIED = [add(task="deposit"), begin(10, "q"), *run(12), *wrote("r")]
 FLOPPED = [add(task="flop"), begin(10), row("failed")]
-SHIFTED = [add(lane="x"), *run(22), row(due=21), *run(20, name="b"), row(name="b", due=11)]
+SHIFTED = [add(lane="x", delay=0), *run(22), row(due=21), *run(20, name="b"), row(name="b", due=11)]
 TICKING = calm("latest", "all", "failing")
 RERUN = [*DONE, *run(12, "s", pid=2)]
 
@@ -244,6 +244,12 @@ SHARED_FILE = [
 ]
 
 CONNECTIONS = [
+    (
+        7,
+        "attempt-spent",
+        [*RETRIED, *[begin(11, "q")] * 8, row(attempt=2)],
+        [*RETRIED, *[begin(11, "q")] * 10, row(attempt=2)],
+    ),
     (7, "pool-starved", [event("crowd", errors=["StoreBusy"])], [event("crowd", errors=[])]),
     (7, "attempt-spent", [*RETRIED, row(attempt=2)], [*RETRIED, row(attempt=1)]),
     (
@@ -344,8 +350,8 @@ HOLDS = [
     (
         2,
         "lane-jumped",
-        [*SHIFTED, add("b", lane="x", began=1, at=1.1)],
-        [*SHIFTED, add("b", lane="x", began=1, at=1.1, delay=8)],
+        [*SHIFTED, add("b", lane="x", began=1, at=1.1, delay=0)],
+        [*SHIFTED, add("b", lane="x", began=0.05, at=1.1, delay=0)],
     ),
     (4, "resume-moved", resumed(13), resumed(12)),
     (4, "resume-moved", resumed(10), resumed(10, attempt=1)),

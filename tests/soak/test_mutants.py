@@ -15,23 +15,56 @@ from tests.support.site import ROOT
 pytestmark = [
     pytest.mark.soak,
     pytest.mark.skipif(sys.platform != "linux", reason="the campaign is for Linux"),
-    pytest.mark.timeout(300),
+    pytest.mark.timeout(900),
 ]
 
 # Those that share a campaign break different rules, and none of them another's.
 CAMPAIGNS = [
     {},
-    {"acknowledges-first": "lost", "open-door": "let-in", "hoards-input": "memory"},
-    {"fires-early": "early", "writes-outside": "not-once", "consumes-unserved": "consumed"},
-    {"cancel-lies": "cancel-lied", "ignores-lanes": "lane-overlap", "hoards-jobs": "memory"},
-    {"no-fence": "stale", "newest-first": "not-oldest-first", "one-queue": "delayed"},
-    {"crash-fails-neighbours": "neighbour-failed"},
+    {
+        "keeps-lost-claims": "abandoned",
+        "reuses-webhook-ids": "webhook-id-reused",
+        "conflicts-spend-attempts": "attempt-spent",
+    },
+    {
+        "acknowledges-first": "lost",
+        "open-door": "let-in",
+        "hoards-input": "memory",
+        "ignores-holds": "hold-lied",
+        "ticks-retry-for-ever": "cron-silent",
+    },
+    {
+        "fires-early": "early",
+        "writes-outside": "not-once",
+        "consumes-unserved": "consumed",
+        "replace-spares-retries": "replace-lied",
+        "resume-forgets-arrears": "resume-moved",
+    },
+    {
+        "cancel-lies": "cancel-lied",
+        "ignores-lanes": "lane-overlap",
+        "hoards-jobs": "memory",
+        "ignores-rates": "too-fast",
+        "skips-ticks": "tick-missed",
+    },
+    {
+        "no-fence": "stale",
+        "newest-first": "not-oldest-first",
+        "one-queue": "delayed",
+        "forgets-keys": "once-twice",
+        "bulk-misses-one": "bulk-miscounted",
+    },
+    {
+        "crash-fails-neighbours": "neighbour-failed",
+        "shift-reorders": "lane-jumped",
+        "pins-the-log": "long-log",
+    },
 ]
 
 
 def rules_broken(names, folder):
-    command = [sys.executable, "-m", "soak", "--store", "sqlite", "--seconds", "4", "--keep"]
-    command += [f"--mutant={name}" for name in names]
+    command = [sys.executable, "-m", "soak", "--seconds", "4", "--keep"]
+    command += [f"--store={mutants.store_for(names)}", *(f"--mutant={name}" for name in names)]
     env = os.environ | {"TMPDIR": str(folder)}
     done = subprocess.run(command, cwd=ROOT, env=env, capture_output=True, text=True)
     kept = re.search(r"are kept in (.*)", done.stdout)
