@@ -148,3 +148,13 @@ def test_jobs_between_retries_are_shown_by_error_and_can_be_run_now(nodes):
     assert Scrape(nodes.nodes[0])("retrying_jobs", task="mark") == 8
     job = nodes.jobs.get(down[0])
     assert (job.attempt, job.due_at) == (1, due_at) and nodes.jobs.get(timer.id).remaining > 3000
+
+
+def test_a_job_that_was_paused_late_shows_its_arrears(still, time):
+    job = still.task(name="mark")(lambda: None).enqueue()
+    time.advance(90)
+    still.jobs.pause(job.id)
+    with closing(
+        TestClient(Api(still, token="t"), headers={"Authorization": "Bearer t"})
+    ) as client:
+        assert "1m 30s overdue" in client.get(f"/ui/jobs/{job.id}").text
