@@ -104,3 +104,14 @@ def test_a_building_whose_time_is_up_cannot_be_lost_by_cancelling(clock, player,
     player.move("vacation", on=False)
     clock.advance()
     assert (player.levels(), player["wood"]) == ([1, 0, 0], 300 - 30)
+
+
+def test_a_vacation_begun_during_an_outage_keeps_what_the_village_was_owed(clock, player):
+    player.move("plots/0/build/sawmill")
+    clock.jump(20 + 100 * 15)
+    assert player["behind"] == 100 * 15
+    assert player.move("vacation", on=True)["behind"] == 0
+    clock.advance(hours=1)
+    player.move("vacation", on=False)
+    clock.advance()
+    assert (player["wood"], player["behind"]) == (300 - 40 + 100 * 5, 0)
