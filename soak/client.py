@@ -33,6 +33,8 @@ _REFUSALS = {
     JobNotFound: "not_found",
     KeyHeld: "key_held",
 }
+# psycopg calls it an internal error when a pooler ends the connection in answer to BEGIN.
+_FAILURES = (StoreError, sqlite3.DatabaseError, psycopg.OperationalError, psycopg.InternalError)
 
 
 class _RollBack(Exception):
@@ -167,7 +169,7 @@ def attempt(call: Callable[[], Job | int | None]) -> Event:
         return {"outcome": "rolled_back"}
     except tuple(_REFUSALS) as refusal:
         return {"outcome": _REFUSALS[type(refusal)]}
-    except (StoreError, sqlite3.DatabaseError, psycopg.OperationalError) as error:
+    except _FAILURES as error:
         return {"outcome": "unknown", "error": repr(error)}
     return _success(msgspec.to_builtins(answer) if isinstance(answer, Job) else {"count": answer})
 
