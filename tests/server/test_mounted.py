@@ -77,7 +77,7 @@ def test_the_dashboard_works_under_a_prefix_and_a_stop_lets_its_job_finish(site,
         page.get_by_role("link", name="Jobs", exact=True).click()
         page.get_by_role("link", name="1", exact=True).click()
         page.get_by_role("button", name="Run now").click()
-        expect(page.get_by_role("status")).to_have_text("The job is due now.")
+        expect(page.locator("#heading .tag")).to_have_text("running")
         assert 404 not in statuses and page.context.cookies()[0]["path"] == "/ops/jobs/ui"
     eventually((site.folder / "begun").exists)
     shop.stop()

@@ -429,3 +429,11 @@ def test_origins_come_in_pages_and_every_page_has_the_other_queues(store):
     ):
         expected = {"task:a": NOW} | dict.fromkeys(page, NOW - 2 * SECOND)
         assert store.heads_page(NOW, after, 2) == expected
+
+
+def test_an_error_that_an_earlier_release_stored_is_shown_without_the_urls_secrets(store, worker):
+    [id] = add(store, job(url="https://a.example/hooks/s3cretpath"))
+    error = "https://a.example answered 404 'no route for /hooks/s3cretpath'"
+    store.settle([Outcome(claim(store, worker)[0], "failed", error=error)])
+    [attempt] = (record := store.get(id)).failed_attempts()
+    assert record.job(NOW).error == attempt.error == error.replace("hooks/s3cretpath", "***")

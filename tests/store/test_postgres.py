@@ -83,6 +83,8 @@ def test_a_store_of_every_released_format_opens_whole(fixture, url, work):
     assert app.client.store.receipt("named").body == b"{}"
     if fixture.stem >= "0002":
         assert_has_lanes_holds_and_schedules(app)
+    allowed_hosts = "10.0.0.0/8" if fixture.stem >= "0004" else None
+    assert app.client.store.get("paused").allowed_hosts == allowed_hosts
     assert app.task(name="build")(lambda house: house).enqueue("mill").id == 7
     work(app)
     assert app.jobs.wait("running", timeout=20).result == "färm"

@@ -110,6 +110,8 @@ def test_a_store_of_every_released_format_opens_whole(fixture, tmp_path, work):
     assert fixture.stem == "0001" or app.client.store.receipt("named").body == b"{}"
     if fixture.stem >= "0003":
         assert_has_lanes_holds_and_schedules(app)
+    allowed_hosts = "10.0.0.0/8" if fixture.stem >= "0005" else None
+    assert app.client.store.get("paused").allowed_hosts == allowed_hosts
     app.task(name="build")(lambda house: house)
     work(app)
     assert app.jobs.wait("running", timeout=20).result == "färm"

@@ -4,11 +4,12 @@ from collections.abc import Callable, Collection
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from betimes.clock import SECOND
 from betimes.job import STATES, IfExists, Job, State
 from betimes.times import to_datetime
-from betimes.urls import masked
+from betimes.urls import masked, masked_error
 
 PAGE_BYTES = CLAIM_BYTES = WRITE_BYTES = 8 << 20
 """A page of jobs, one queue's claims or a batch of changes is cut short once it holds this much."""
@@ -81,7 +82,8 @@ class Record(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
     def failed_attempts(self) -> list[FailedAttempt]:
         """The last few, oldest first."""
-        return msgspec.json.decode(self.failures or "[]", type=list[FailedAttempt])
+        stored = msgspec.json.decode(self.failures or "[]", type=list[FailedAttempt])
+        return [replace(each, error=masked_error(each.error, self.url)) for each in stored]
 
     @property
     def stored_state(self) -> str:
@@ -115,7 +117,7 @@ class Record(msgspec.Struct, frozen=True, array_like=True, gc=False):
             None if self.started_at is None else to_datetime(self.started_at),
             None if self.finished_at is None else to_datetime(self.finished_at),
             None if self.result is None else _decode(self.result),
-            self.error,
+            self.error and masked_error(self.error, self.url),
         )
 
 

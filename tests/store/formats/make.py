@@ -15,6 +15,9 @@ def fill(app):
             "färm"
         )
     app.jobs.pause("paused")
+    with app.transaction() as db:
+        table = "betimes.jobs" if "://" in app.db else "betimes_jobs"
+        db.execute(f"UPDATE {table} SET allowed_hosts = '10.0.0.0/8' WHERE key = 'paused'")
     app.jobs.cancel("cancelled")
     store, now = app.client.store, app.client.store.now()
     store.add([Named([], Once("named", b"digest", lambda *_: (200, b"{}")))])
