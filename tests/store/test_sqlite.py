@@ -65,6 +65,8 @@ def test_asking_whether_a_store_exists_changes_no_file(app, tmp_path):
     sql(path, "CREATE TABLE orders (id)")
     before = path.read_bytes()
     assert not app.client.store.version() and path.read_bytes() == before
+    app.close()
+    assert list(tmp_path.iterdir()) == [path]
 
 
 def test_no_job_is_accepted_into_a_store_that_has_been_removed(app, tmp_path):

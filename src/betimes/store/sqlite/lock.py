@@ -13,7 +13,7 @@ class FileLock:
 
     def __init__(self, database: Path, suffix: str) -> None:
         self._database = database
-        self._suffix = suffix
+        self.path = Path(f"{database}-{suffix}")
         self._fd: int | None = None
 
     def acquire(self, deadline: float) -> bool:
@@ -42,9 +42,8 @@ class FileLock:
             self._fd = None
 
     def _open(self) -> int:
-        path = Path(f"{self._database}-{self._suffix}")
-        fd = os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)
-        share_like(self._database, path)
+        fd = os.open(self.path, os.O_RDONLY | os.O_CREAT, 0o600)
+        share_like(self._database, self.path)
         return fd
 
 
