@@ -33,6 +33,9 @@ def hold(client: Client, via: str, task: str | None, seconds: float, *, shift: b
         with suppress(StoreError):
             since = client.rig.app.holds().get(task)
             _pause_overdue(client, via)
+            # A shift of only the first would put it behind the second.
+            for each in ("held", "timer"):
+                client.enqueue("python", each, 0, lane="fed")
             time.sleep(seconds)
             span = {"placed": placed, "until": time.time()}
             is_kept = since is not None and client.rig.app.holds().get(task) == since

@@ -106,12 +106,12 @@ def no_fence() -> None:
 def hoards_jobs() -> None:
     rows: list[Any] = []
 
-    @_around(SqliteStore, "heads")
-    def _(heads: Any, store: SqliteStore, until: int) -> Any:
+    @_around(SqliteStore, "heads_page")
+    def _(page: Any, store: SqliteStore, *args: Any) -> Any:
         with store.database.read() as db:
             newer = "SELECT id, payload FROM betimes_jobs WHERE id > ? ORDER BY id"
             rows.extend(db.execute(newer, (rows[-1][0] if rows else 0,)).fetchall())
-        return heads(store, until)
+        return page(store, *args)
 
 
 @mutant
@@ -123,9 +123,9 @@ def hoards_input() -> None:
 
 @mutant
 def one_queue() -> None:
-    @_around(SqliteStore, "heads")
-    def _(heads: Any, store: SqliteStore, until: int) -> Any:
-        found = heads(store, until)
+    @_around(SqliteStore, "heads_page")
+    def _(page: Any, store: SqliteStore, *args: Any) -> Any:
+        found = page(store, *args)
         return {"task:slow": found["task:slow"]} if "task:slow" in found else found
 
 

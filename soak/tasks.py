@@ -64,7 +64,7 @@ def define(app: App, history: History) -> None:
     # One attempt, so that an interruption which spent it would show as a failure.
     app.task(name="timer", attempts=1, backoff=0.05)(work)
     app.task(name="backlog", workers=1)(work)
-    app.task(name="keyed", backoff=0.4)(work)
+    app.task(name="keyed", backoff=1)(work)
     app.task(name="paced", rate=RATE)(work)
     app.task(name="held")(work)
     app.task(name="flop", attempts=1)(work)
