@@ -84,7 +84,7 @@ def _acquire_all(slots: list[Slot], timeout: float | None) -> bool:
 def _close(slots: list[Slot], lock: FileLock, guard: WalGuard) -> None:
     guard.stop()
     # Closing checkpoints only on the file's last connection. If the lock is taken this is not the
-    # last, so there is no need to wait for it. A file that was only looked at gets no lock file.
+    # last, so there is no need to wait for it. A file that was only read gets no lock file.
     if os.path.exists(lock.path) and any(
         slot.db is not None and slot.pid == os.getpid() for slot in slots
     ):
