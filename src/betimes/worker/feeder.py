@@ -90,6 +90,9 @@ class Feeder:
         if claims:
             self.active_at = time.monotonic()
             self.held.update(claims)
+            crew = self.run.crews[0]
+            if crew.post.workers < (needed := min(len(self.held), self.handler.grows_to or 0)):
+                crew.resize(needed)
 
     def put(self, claims: Sequence[Claim]) -> None:
         """Start claims that are due. Safe from the timers' thread."""
@@ -135,7 +138,7 @@ class Feeder:
         for crew in self.run.crews:
             size *= crew.post.stage.size
             slots += size * crew.post.workers
-        return slots
+        return self.handler.grows_to or slots
 
     def _note_pace(self, spans: list[int]) -> None:
         self.active_at = self._ended_at = time.monotonic()

@@ -38,6 +38,8 @@ class Handler:
     loop: Loop | None = None
     close: Callable[[], None] | None = None
     is_pipeline: bool = False
+    grows_to: int | None = None
+    """If set, its one stage gets more workers as jobs need them, up to this many."""
 
 
 class Handlers:
@@ -137,8 +139,13 @@ class Handlers:
             self._closing = [closing for closing in self._closing if not closing.done()]
             self._closing.append(asyncio.run_coroutine_threadsafe(origin.close(), loop.loop))
 
-        stage = Stage("map", "webhook", origin.deliver, "async", DELIVERIES_PER_ORIGIN)
-        return Handler(lambda gate: [replace(stage, gate=gate)], loop=loop, close=close)
+        stage = Stage("map", "webhook", origin.deliver, "async", workers=1)
+        return Handler(
+            lambda gate: [replace(stage, gate=gate)],
+            loop=loop,
+            close=close,
+            grows_to=DELIVERIES_PER_ORIGIN,
+        )
 
     def _loop(self, name: str, new_loop: Callable[[], asyncio.AbstractEventLoop]) -> Loop:
         if name not in self._loops:
