@@ -23,7 +23,8 @@ Fault = Callable[[Client], bool]
 Deck = dict[str, Fault]
 
 
-LONGEST_REST = 5
+JOBS_PER_REST = 5
+LONGEST_REST = 10
 STRAND = "freeze a worker until its job is taken over"
 FAILOVER = "promote a standby that lags"
 
@@ -38,12 +39,17 @@ def inflict(client: Client, faults: Deck, gap: float, stop: threading.Event) -> 
 
 
 def _rest(rig: Rig, seconds: float, stop: threading.Event) -> bool:
-    """Until a job has ended, too: a slow machine's nodes would be struck only while starting."""
-    start = rig.history.size()
+    """Until jobs have ended, too: a slow machine's nodes would be struck only while starting."""
+    start, ended = rig.history.size(), set()
+
+    def has_worked() -> bool:
+        nonlocal start
+        events, start = history.read(rig.history.path, start), rig.history.size()
+        ended.update(event["run"] for event in events if event["kind"] == "end")
+        return len(ended) >= JOBS_PER_REST
+
     stop.wait(seconds)
-    wait_for(
-        lambda: stop.is_set() or history.find(rig.history.path, start, kind="end"), LONGEST_REST
-    )
+    wait_for(lambda: stop.is_set() or has_worked(), LONGEST_REST)
     return stop.is_set()
 
 

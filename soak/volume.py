@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-SIZE = "512m"
+SIZE = 1 << 30
 
+_MARGIN = 8 << 20
 _INSIDE = "SOAK_HAS_NAMESPACE"
 
 
@@ -47,6 +48,8 @@ class Volume:
         assert self.is_mounted, "only the campaign's own volume may be filled"
         filler = self.path / "filler"
         try:
+            # Shrinking is quicker than writing. It is refused if the store has outgrown the margin.
+            self._resize(shutil.disk_usage(self.path).used + _MARGIN, check=False)
             with filler.open("wb", buffering=0) as file:
                 try:
                     while True:
@@ -57,6 +60,12 @@ class Volume:
             yield
         finally:
             filler.unlink()
+            self._resize(SIZE, check=True)
+
+    def _resize(self, size: int, *, check: bool) -> None:
+        # The present options may name users who are unknown in this namespace.
+        command = ["mount", "--options-mode=ignore", "-o", f"remount,size={size}", self.path]
+        subprocess.run(command, check=check)
 
 
 @contextmanager
