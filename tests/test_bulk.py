@@ -234,6 +234,16 @@ def test_a_release_of_one_task_keeps_other_tasks_behind_it_in_their_lanes(either
         assert "".join(ran) == "abcd" and either.jobs.get(free.id).due_at == free.due_at
 
 
+def test_two_releases_give_a_lanes_job_its_time_back_once(either, build):
+    other = either.task(name="other")(lambda: None)
+    with testing.clock(either) as t:
+        build.using(lane="a", delay=600).enqueue(), other.using(lane="a", delay=1200).enqueue()
+        either.hold("build"), either.hold("other")
+        t.advance(3600)
+        either.release("build", shift=True), either.release("other", shift=True)
+        assert [job.remaining for job in either.jobs.list()] == [1200, 600]
+
+
 def test_a_control_on_large_jobs_changes_few_at_a_time(either, build, monkeypatch):
     either.enqueue_many([build.using(delay=60).prepare("x" * 1_000_000)] * 20)
     counts = []

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from betimes import App, InvalidJob, Retry, current_job, testing
+from betimes import App, InvalidJob, Retry, StoreBusy, current_job, testing
 from betimes.clock import SECOND
 from betimes.cron import Schedule
 from tests.support import eventually
@@ -157,6 +157,42 @@ def test_no_tick_runs_twice_after_a_clock_that_was_behind_or_a_small_step_back(e
     ticks = define(either, cron="*/10 * * * *", missed=missed)
     run_by_a_clock(either, (0, 15), (-MONTH + 1, 0.1), (16, 25), (18, 33))
     assert minutes(ticks) == [10, 20, 30, 40, 50]
+
+
+def test_no_tick_runs_twice_after_a_clock_that_was_ahead_and_later_behind(either):
+    ticks = define(either, cron="*/10 * * * *")
+    run_by_a_clock(either, (0, 1), (MONTH, 0.1), (2, 10), (-MONTH + 1, 0.1), (13, 10))
+    assert minutes(ticks) == [MONTH, 10, 20]
+
+
+def test_where_all_ticks_must_run_one_that_erred_by_a_wrong_clock_is_retried(either):
+    ticks = []
+
+    @either.task(cron="*/10 * * * *", missed="all")
+    def tick():
+        assert either.now() < NOON + timedelta(days=1)
+        ticks.append(current_job().due_at)
+
+    run_by_a_clock(either, (0, 1), (MONTH, 0.001), (2, 20))
+    assert minutes(ticks) == [10, 20]
+
+
+@pytest.mark.parametrize("cause", ["the store", "a clock that was ahead"])
+def test_no_kind_of_retry_outlasts_the_next_tick(either, cause):
+    runs = []
+
+    @either.task(cron="*/2 * * * * *")
+    def tick():
+        runs.append(current_job().due_at)
+        if runs[-1] == runs[0] and cause == "the store":
+            raise StoreBusy("away")
+        if runs[-1] == runs[0]:
+            t._now -= 20 * SECOND * (len(runs) == 1)
+            raise OSError("the certificate has expired")
+
+    with testing.clock(either, NOON, raises=False) as t:
+        t.advance(5)
+    assert [job.state for job in either.jobs.list()][-2:] == ["done", "failed"]
 
 
 def test_a_retry_that_a_wrong_clock_timed_does_not_hold_up_the_schedule(either):

@@ -135,6 +135,8 @@ class Model:
             for ahead, row in pairwise(row for row in order if row.lane == lane):
                 if (push := ahead.due + (ahead.id > row.id) * TICK - row.due) > 0:
                     row.due, row.run = row.due + push, row.run + push
+                    since = min(self.holds.get(name, self.now) for name in (None, row.task))
+                    row.counts_from = min(max(since, row.counts_from) + push, self.now)
                     moved.add(row.id)
         self.holds.pop(task, None)
         return len(moved)

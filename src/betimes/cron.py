@@ -25,6 +25,8 @@ LARGE_STEP = 3 * HOUR
 instead after a large step, and after a smaller one back over ticks that never ran.
 """
 
+MAX_REWINDS = 8
+
 _NICKNAMES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -94,8 +96,8 @@ class Plan(msgspec.Struct, frozen=True):
     """The tick that `job` is for."""
     unbroken_since: int = 0
     """No tick has been passed over since this time."""
-    rewound_from: int = 0
-    """How far the schedule had come when the clock went back, until it is that far again."""
+    rewound_from: tuple[int, ...] = ()
+    """How far the schedule had come each time that the clock went back, until it is there."""
 
     @property
     def reached(self) -> int:
@@ -104,18 +106,19 @@ class Plan(msgspec.Struct, frozen=True):
     def with_job(self, job: int, tick: int) -> "Plan":
         is_next = self.schedule.following(self.after) == tick
         since = self.unbroken_since if is_next else tick
-        rewound_from = self.rewound_from if tick < self.rewound_from else 0
+        rewound_from = tuple(mark for mark in self.rewound_from if mark > tick)
         return Plan(self.schedule, self.after, job, tick, since, rewound_from)
 
     def corrected(self, now: int) -> "Plan | None":
         """The plan to follow instead, if the clock has been wrong. It has no job."""
-        if 0 < self.rewound_from <= now:
+        ahead = tuple(mark for mark in self.rewound_from if mark > now)
+        if passed := [mark for mark in self.rewound_from if mark <= now]:
             # The clock has leapt to where it was, so the ticks in between have had their run.
-            after = max(self.reached, self.rewound_from)
-            return Plan(self.schedule, after, unbroken_since=after)
+            after = max(self.reached, *passed)
+            return Plan(self.schedule, after, unbroken_since=after, rewound_from=ahead)
         back = self.reached - now
         if back > LARGE_STEP or (back > SMALL_STEP and now < self.unbroken_since):
-            rewound_from = self.rewound_from or self.reached
+            rewound_from = (*ahead[-MAX_REWINDS + 1 :], self.reached)
             return Plan(self.schedule, now, unbroken_since=now, rewound_from=rewound_from)
         return None
 

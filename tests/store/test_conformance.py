@@ -381,6 +381,7 @@ def test_a_job_that_is_replaced_while_it_runs_never_begins_again(store, join, en
         "put back": lambda: store.put_back(worker, [old]),
     }.get(end, lambda: store.settle([Outcome(running, end, NOW, NOW, retry_at=NOW)]))()
     assert store.get(old).state == (end if end in ("done", "failed") else "cancelled")
+    assert not store.get(old).holds_key
     store.heads(FAR)
     assert ids(claim(store, join())) == [follower]
 

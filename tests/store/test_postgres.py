@@ -90,6 +90,28 @@ def test_a_store_of_every_released_format_opens_whole(fixture, url, work):
     assert app.jobs.wait("running", timeout=20).result == "färm"
 
 
+def test_an_applications_role_can_still_add_jobs_after_a_migration(url):
+    name = url.rpartition("/")[2]
+    subprocess.run([postgresql_program("psql"), "-qf", FORMATS[2], url], check=True)
+    query(url, f"CREATE ROLE {name} LOGIN PASSWORD '{PASSWORD}'")
+    for objects in ("SCHEMA", "ALL TABLES IN SCHEMA", "ALL SEQUENCES IN SCHEMA"):
+        query(url, f"GRANT ALL ON {objects} betimes TO {name}")
+    App(url).jobs.count()
+    noop = noop_on(App(url.replace("tester", name)))
+    assert noop.using(key="running", if_exists="replace").enqueue().id == 7
+
+
+def test_a_migration_gives_way_to_a_worker_that_takes_its_tables_in_another_order(url):
+    subprocess.run([postgresql_program("psql"), "-qf", FORMATS[2], url], check=True)
+    with psycopg.connect(url) as worker, ThreadPoolExecutor(1) as pool:
+        worker.execute("DELETE FROM betimes.lane_hints")
+        migration = pool.submit(App(url).jobs.count)
+        eventually(lambda: query(url, "SELECT FROM pg_locks WHERE NOT granted"))
+        worker.execute("UPDATE betimes.jobs SET priority = priority")
+        worker.commit()
+        assert migration.result() == 6
+
+
 def test_a_user_needs_only_a_schema_that_was_made_for_it(url):
     name = url.rpartition("/")[2]
     query(url, f"CREATE ROLE {name} LOGIN PASSWORD '{PASSWORD}'")

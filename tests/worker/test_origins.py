@@ -49,4 +49,15 @@ def test_a_round_that_finds_no_room_does_a_bounded_amount_of_work(either, work, 
         eventually(lambda: either.jobs.count(state="running") == 4)
         eventually(lambda: len(rounds) > 20)
     assert max(each.count("tidy") for each in rounds) == 1
-    assert max(each.count("get") for each in rounds) == 10
+    assert max(each.count("get") for each in rounds) <= 10 + 4
+
+
+def test_a_busy_origin_is_seen_in_every_round_until_it_runs_dry(either, monkeypatch):
+    monkeypatch.setattr(origins, "PAGE", 3), monkeypatch.setattr(origins, "MEMORY_SECONDS", 60)
+    monkeypatch.setattr(origins, "REST_FACTOR", 0)
+    add_webhooks(either, range(10, 30))
+    scan, busy = origins.OriginScan(either.client.store), "url:http://127.0.0.1:10"
+    scan.note_claim(busy, scan.heads(0)[busy], got_any=True)
+    assert [busy in scan.heads(0) for _ in range(3)] == [True] * 3
+    scan.note_claim(busy, 0, got_any=False)
+    assert busy not in scan.heads(0)

@@ -1,7 +1,8 @@
 """`release(shift=True)`: giving timers back the time for which they were held."""
 
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Set
+from dataclasses import dataclass
 from itertools import groupby
 from operator import attrgetter
 
@@ -12,8 +13,45 @@ from betimes.store.filters import Filter
 from betimes.store.protocol import Store
 from betimes.store.records import CRON_LANE, SHIFTED_AT, Record
 
-Shift = Callable[[Record], Record]
-"""Gives a job with its new times, or the same object if it does not move."""
+
+@dataclass(frozen=True)
+class Release:
+    """The arithmetic of one release, at the instant `now`."""
+
+    held: Mapping[str, int]
+    tasks: Set[str]
+    now: int
+
+    def shift(self, record: Record) -> Record:
+        """A job with its new times, or the same object if it does not move."""
+        by = self.now - self._held_since(record)
+        if by <= 0 or self.tasks.isdisjoint((holds.EVERYTHING, record.task)):
+            return record
+        due_at = record.due_at + (0 if record.attempt else by)
+        return replace(record, due_at=due_at, run_at=record.run_at + by, set_at=self.now)
+
+    def shift_lane(self, lane: Iterable[Record]) -> Iterator[tuple[Record, Record]]:
+        """Each job that moves, before and after. None passes a job that was ahead of it."""
+        ahead: Record | None = None
+        for record in sorted(lane, key=attrgetter("due_at", "id")):
+            moved = self.shift(record)
+            # A job that is between retries has the turn whatever its time.
+            if not record.keeps_turn:
+                ahead = moved = moved if ahead is None else self._behind(ahead, moved)
+            if moved is not record:
+                yield record, moved
+
+    def _behind(self, ahead: Record, record: Record) -> Record:
+        # Jobs with equal times go by id.
+        if (by := ahead.due_at + (ahead.id > record.id) - record.due_at) <= 0:
+            return record
+        # If its own task is still held, this counts towards what that release will give back.
+        set_at = min(self._held_since(record) + by, self.now)
+        return replace(record, due_at=record.due_at + by, run_at=record.run_at + by, set_at=set_at)
+
+    def _held_since(self, record: Record) -> int:
+        since = min(self.held.get(name, self.now) for name in (holds.EVERYTHING, record.task))
+        return max(since, record.set_at or record.created_at)
 
 
 def give_back_time(store: Store, tasks: Collection[str]) -> int:
@@ -30,46 +68,25 @@ def give_back_time(store: Store, tasks: Collection[str]) -> int:
         edit.put_setting(SHIFTED_AT, str(now := edit.now))
     store.await_lane_additions()
 
-    def shift(record: Record) -> Record:
-        since = min(held.get(holds.EVERYTHING, now), held.get(record.task, now))
-        by = now - max(since, record.set_at or record.created_at)
-        if by <= 0 or released.isdisjoint((holds.EVERYTHING, record.task)):
-            return record
-        due_at = record.due_at + (0 if record.attempt else by)
-        return replace(record, due_at=due_at, run_at=record.run_at + by, set_at=now)
+    release = Release(held, released, now)
 
     def outside_lanes(record: Record, _: int) -> Record:
-        return shift(record) if record.lane is None else record
+        return release.shift(record) if record.lane is None else record
 
-    return _shift_lanes(store, shift) + sum(
+    return _shift_lanes(store, release) + sum(
         sweeps.Sweep(Filter(task=task or None), ("scheduled",), lambda _: outside_lanes).run(store)
         for task in released
     )
 
 
-def in_order(lane: Sequence[Record], shift: Shift) -> Iterator[tuple[Record, Record]]:
-    """Each job of a lane that moves, before and after. None passes a job that was ahead of it."""
-    ahead: Record | None = None
-    for record in sorted(lane, key=attrgetter("due_at", "id")):
-        moved = shift(record)
-        # Jobs with equal times go by id. One that is between retries has the turn in any case.
-        if ahead is not None and not record.keeps_turn:
-            push = ahead.due_at + (ahead.id > record.id) - moved.due_at
-            if push > 0:
-                moved = replace(moved, due_at=moved.due_at + push, run_at=moved.run_at + push)
-        if moved is not record:
-            yield record, moved
-        ahead = ahead if record.keeps_turn else moved
-
-
-def _shift_lanes(store: Store, shift: Shift) -> int:
+def _shift_lanes(store: Store, release: Release) -> int:
     count, after = 0, ""
     while records := store.lane_jobs(after, sweeps.BATCH):
         moves: list[tuple[Record, Record]] = []
         for name, lane in groupby(sorted(records, key=attrgetter("lane")), attrgetter("lane")):
             # A tick belongs to its time of day.
             if not (after := name).startswith(CRON_LANE):
-                moves += in_order(list(lane), shift)
+                moves += release.shift_lane(lane)
         # Last first, so that the order holds after each transaction, should this be cut short.
         moves.reverse()
         start = 0

@@ -63,9 +63,11 @@ class Rules(msgspec.Struct, frozen=True):
         is_transactional = bool(given.transactional)
         return cls(given.backoff, given.on_failure, is_transactional, names_stages, given.schedule)
 
-    def retries_end_at(self, claim: Claim) -> int | None:
-        is_tick = claim.lane == CRON_LANE + claim.task
-        return self.schedule.retries_end_at(claim.due_at) if self.schedule and is_tick else None
+    def retries_end_at(self, claim: Claim, now: int) -> int | None:
+        if self.schedule is None or claim.lane != CRON_LANE + claim.task:
+            return None
+        # A tick that is due in the future was made by a clock that has been put back since.
+        return self.schedule.retries_end_at(min(claim.due_at, now))
 
 
 class Attempt(msgspec.Struct, eq=False, gc=False):
@@ -143,13 +145,15 @@ class Umpire:
         attempt.started_at = attempt.started_at or now
         text = describe(error, f"stage {failure.stage}: " if self._rules.names_stages else "")
         ended = partial(Outcome, claim, started_at=attempt.started_at, finished_at=now)
+        end = self._rules.retries_end_at(claim, now)
         if isinstance(error, StoreBusy) and (count := self._count_trouble(claim)) <= FREE_RETRIES:
             retry_at = now + _FREE_BACKOFF(count)
-            return ended("retry", error=text, retry_at=retry_at, spends_attempt=False)
+            if count == 1 or end is None or retry_at < end:
+                return ended("retry", error=text, retry_at=retry_at, spends_attempt=False)
         # An outage of the store is no fault of the job's, so it never has the last word.
         is_last = claim.attempt >= claim.attempts and not isinstance(error, StoreBusy)
         if not is_last and not isinstance(error, Fail | WorkerLost):
-            retry_at, end = now + self._wait(claim, error), self._rules.retries_end_at(claim)
+            retry_at = now + self._wait(claim, error)
             if end is None or retry_at < end:
                 return ended("retry", error=text, retry_at=retry_at)
             text = text[: MAX_ERROR - len(_GAVE_WAY)] + _GAVE_WAY

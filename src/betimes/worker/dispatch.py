@@ -155,6 +155,7 @@ class Dispatcher:
         for feeder, claims in self._take(worker, wants, now + WINDOW):
             queue = wants[feeder].queue
             self._waits.note_claim(queue, heads[queue], now, got_any=bool(claims))
+            self._origins.note_claim(queue, heads[queue], got_any=bool(claims))
             self._feed(feeder, claims)
         return 0
 

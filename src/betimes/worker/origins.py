@@ -1,6 +1,7 @@
 """Looking through webhook origins a page at a time, since callers can name any number of them.
 
-Each round of the claim loop sees all other queues and one page, so no task waits for the rest.
+Each round of the claim loop sees all other queues and one page, so no task waits for the rest. It
+also remembers the origins that are busy or nearly due, so that they need not wait for their page.
 """
 
 import time
@@ -9,6 +10,9 @@ from betimes.clock import SECOND
 from betimes.store import Store, queues
 
 PAGE = 200
+
+MEMORY_SECONDS = 1.0
+"""How long an origin is remembered. At most a page of them are."""
 
 REST_FACTOR = 2
 """After a scan of several pages, origins are left alone for this many times as long as it took."""
@@ -28,16 +32,23 @@ class OriginScan:
         self._began_at = self._rests_until = 0.0
         self._again_at = float("inf")
         """The soonest that any round of this scan has asked to be followed by another."""
+        self._active: dict[str, tuple[int, float]] = {}
+        """For each remembered origin, its head and when it was noted, oldest first."""
 
     def heads(self, until: int) -> dict[str, int]:
-        if not self._scanned:
-            if (now := time.monotonic()) < self._rests_until:
-                self._again_at = self._rests_until
-                return self._store.heads_page(until, queues.URL, 0)
-            self._began_at, self._again_at = now, float("inf")
-        heads = self._store.heads_page(until, self._after, PAGE)
-        self._advance([queue for queue in heads if queue > queues.URL])
-        return heads
+        heads = self._next_page(until)
+        if self._pages <= 1:
+            return heads
+        now, oldest = self._store.clock.now(), time.monotonic() - MEMORY_SECONDS
+        for queue, head in heads.items():
+            if now < head <= until:
+                self._remember(queue, head)
+        return {queue: head for queue, (head, at) in self._active.items() if at > oldest} | heads
+
+    def note_claim(self, queue: str, head: int, *, got_any: bool) -> None:
+        self._active.pop(queue, None)
+        if got_any and self._pages > 1:
+            self._remember(queue, head)
 
     def pause(self, wanted: int) -> int:
         """The microseconds until the next round, given what the round just ended has asked for."""
@@ -48,6 +59,23 @@ class OriginScan:
         if self._pages <= 1:
             return wanted
         return min(wanted, round((max(self._again_at, self._rests_until) - now) * SECOND))
+
+    def _remember(self, queue: str, head: int) -> None:
+        if queue > queues.URL:
+            self._active.pop(queue, None)
+            self._active[queue] = (head, time.monotonic())
+            if len(self._active) > PAGE:
+                del self._active[next(iter(self._active))]
+
+    def _next_page(self, until: int) -> dict[str, int]:
+        if not self._scanned:
+            if (now := time.monotonic()) < self._rests_until:
+                self._again_at = self._rests_until
+                return self._store.heads_page(until, queues.URL, 0)
+            self._began_at, self._again_at = now, float("inf")
+        heads = self._store.heads_page(until, self._after, PAGE)
+        self._advance([queue for queue in heads if queue > queues.URL])
+        return heads
 
     def _advance(self, origins: list[str]) -> None:
         self._position, self._scanned = self._position + 1, self._scanned + 1

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from betimes.client import Client
 from betimes.clock import MILLISECOND, SECOND
-from betimes.cron import PREFIX, Plan
+from betimes.cron import PREFIX, SMALL_STEP, Plan
 from betimes.options import Options
 from betimes.store import Accepted, Edit, Record, controls, holds, queues
 from betimes.store.records import CRON_LANE
@@ -78,6 +78,10 @@ class Ticker:
             self._correct(task.name, text, plan, corrected)
             return now
         record = None if plan.job is None else self._store.get(plan.job)
+        if record is not None and _has_erred_in_future(record, now):
+            with self._store.edit() as edit:
+                if (locked := edit.get(record.id)) and _has_erred_in_future(locked, now):
+                    edit.update([replace(locked, run_at=now, started_at=now)])
         is_free = record is None or record.finished_at is not None
         is_stale = _is_unbegun(record) and (
             is_held or plan.schedule.next_run(plan.after, now) != plan.tick
@@ -132,6 +136,11 @@ def _is_unbegun(record: Record | None) -> bool:
         return False
     has_begun = record.attempt or record.keeps_turn or record.set_at is not None
     return record.state == "scheduled" and not has_begun
+
+
+def _has_erred_in_future(record: Record, now: int) -> bool:
+    """Whether its retry was timed by a clock that has been put back since."""
+    return record.state == "scheduled" and (record.started_at or 0) > now + SMALL_STEP
 
 
 def _withdraw(edit: Edit, plan: Plan) -> bool:

@@ -252,12 +252,12 @@ COPY betimes.counter_sites (id, name, options) FROM stdin;
 1	shop.example	{"id":1,"name":"shop.example","timezone":"Asia/Almaty","public":false,"badge":false,"listed":false,"description":"","category":"","blocked":["spam.example"]}
 \.
 COPY betimes.counter_visitors (site, day, visitor, marks) FROM stdin;
-1	2030-01-01	1	ꄀ鄀脀㄀儀愀℀䄀Ā焀
+1	2030-01-01	1	℀䄀Ā儀ꄀ愀鄀焀㄀脀
 \.
 COPY betimes.guards  FROM stdin;
 \.
 COPY betimes.jobs (id, due_at, run_at, retain, created_at, frozen, started_at, finished_at, worker, claim, priority, attempt, attempts, interruptions, holds_key, state, queue, task, key, url, payload, result, error, lane, keeps_turn, set_at, failures, allowed_hosts) FROM stdin;
-1	1798902642001825	1798902642001825	0	1798902641360561	\N	\N	\N	\N	\N	5	0	1000000	0	f	scheduled	task:counter.fold	counter.fold	\N	\N	[[1,"2030-01-01","view",1,"2030-01-01T00:00+00:00","/é","x","x","x","x","x","x","x"],[1,"2030-01-01","view",2,"2030-01-01T00:00+00:00","/é","x","x","x","x","x","x","x"]]	\N	\N	\N	f	\N	\N	\N
+1	1798903776755523	1798903776755523	0	1798903776479767	\N	\N	\N	\N	\N	5	0	1000000	0	f	scheduled	task:counter.fold	counter.fold	\N	\N	[[1,"2030-01-01","view",1,"2030-01-01T00:00+00:00","/é","x","x","x","x","x","x","x"],[1,"2030-01-01","view",2,"2030-01-01T00:00+00:00","/é","x","x","x","x","x","x","x"]]	\N	\N	\N	f	\N	\N	\N
 \.
 COPY betimes.key_locks (key) FROM stdin;
 \.
@@ -278,7 +278,7 @@ COPY betimes.receipts (expires_at, status, key, digest, body) FROM stdin;
 COPY betimes.replaced (id) FROM stdin;
 \.
 COPY betimes.settings (name, value) FROM stdin;
-store_id	5de5e0915fa3d16a
+store_id	8db601f06da67cd8
 last_unstamped_id	0
 \.
 COPY betimes.tallies (step, slot, amount, task, name) FROM stdin;

@@ -185,12 +185,12 @@ ALTER TABLE betimes.workers ALTER COLUMN id ADD GENERATED ALWAYS AS IDENTITY (
 COPY betimes.guards  FROM stdin;
 \.
 COPY betimes.jobs (id, due_at, run_at, retain, created_at, frozen, started_at, finished_at, worker, claim, priority, attempt, attempts, interruptions, holds_key, state, queue, task, key, url, payload, result, error, lane, keeps_turn, set_at, failures, allowed_hosts) FROM stdin;
-4	4798902633643907	4798902633643907	3000000000000000	1798902633643907	\N	\N	\N	\N	\N	5	0	20	0	t	behind	task:build	build	scheduled	\N	{"house":"färm"}	\N	\N	a	f	\N	\N	\N
-5	4798902633648560	4798902633648560	3000000000000000	1798902633648560	2999999999975879	\N	\N	\N	\N	5	0	20	0	t	paused	task:build	build	paused	\N	{"house":"färm"}	\N	\N	a	f	\N	\N	10.0.0.0/8
-6	4798902633658747	4798902633658747	3000000000000000	1798902633658747	2999999999932789	\N	1798902633725958	\N	\N	5	0	20	0	f	cancelled	task:build	build	cancelled	\N	{"house":"färm"}	\N	\N	a	f	\N	\N	\N
-3	1798902633638585	1798902633638585	3000000000000000	1798902633638585	\N	1798902633770230	\N	1	1798902633376599	5	1	20	0	t	running	task:build	build	running	\N	{"house":"färm"}	\N	\N	\N	f	\N	\N	\N
-1	1798902633597569	1798902633597569	3000000000000000	1798902633597569	\N	1798902633727006	1798902633727006	\N	1798902633376599	5	1	20	0	f	done	task:build	build	done	\N	{"house":"färm"}	"färm"	\N	\N	f	\N	\N	\N
-2	1798902633625628	1798902633625628	3000000000000000	1798902633625628	\N	1798902633727006	1798902633727006	\N	1798902633376599	5	1	20	0	f	failed	task:build	build	failed	\N	{"house":"färm"}	\N	no	\N	f	\N	[[1, 1798902633727006, 1798902633727006, "no"]]	\N
+4	4798903767066138	4798903767066138	3000000000000000	1798903767066138	\N	\N	\N	\N	\N	5	0	20	0	t	behind	task:build	build	scheduled	\N	{"house":"färm"}	\N	\N	a	f	\N	\N	\N
+5	4798903767082884	4798903767082884	3000000000000000	1798903767082884	2999999999964847	\N	\N	\N	\N	5	0	20	0	t	paused	task:build	build	paused	\N	{"house":"färm"}	\N	\N	a	f	\N	\N	10.0.0.0/8
+6	4798903767104587	4798903767104587	3000000000000000	1798903767104587	2999999999920750	\N	1798903767183837	\N	\N	5	0	20	0	f	cancelled	task:build	build	cancelled	\N	{"house":"färm"}	\N	\N	a	f	\N	\N	\N
+3	1798903767050595	1798903767050595	3000000000000000	1798903767050595	\N	1798903767259936	\N	1	1798903766773972	5	1	20	0	t	running	task:build	build	running	\N	{"house":"färm"}	\N	\N	\N	f	\N	\N	\N
+1	1798903767010234	1798903767010234	3000000000000000	1798903767010234	\N	1798903767194465	1798903767194465	\N	1798903766773972	5	1	20	0	f	done	task:build	build	done	\N	{"house":"färm"}	"färm"	\N	\N	f	\N	\N	\N
+2	1798903767036696	1798903767036696	3000000000000000	1798903767036696	\N	1798903767194465	1798903767194465	\N	1798903766773972	5	1	20	0	f	failed	task:build	build	failed	\N	{"house":"färm"}	\N	no	\N	f	\N	[[1, 1798903767194465, 1798903767194465, "no"]]	\N
 \.
 COPY betimes.key_locks (key) FROM stdin;
 \.
@@ -198,16 +198,16 @@ COPY betimes.key_uses (used_by, key) FROM stdin;
 727	done
 729	failed
 731	running
-732	scheduled
-733	paused
-734	cancelled
+733	scheduled
+734	paused
+735	cancelled
 \.
 COPY betimes.lane_hints (run_at, lane) FROM stdin;
-4798902633643907	a
-4798902633648560	a
-4798902633658747	a
-4798902633648560	a
-4798902633658747	a
+4798903767066138	a
+4798903767082884	a
+4798903767104587	a
+4798903767082884	a
+4798903767104587	a
 \.
 COPY betimes.migrations (version) FROM stdin;
 1
@@ -218,20 +218,20 @@ COPY betimes.migrations (version) FROM stdin;
 COPY betimes.rates (last_at, task) FROM stdin;
 \.
 COPY betimes.receipts (expires_at, status, key, digest, body) FROM stdin;
-1798989033728199	200	named	\\x646967657374	\\x7b7d
+1798990167196994	200	named	\\x646967657374	\\x7b7d
 \.
 COPY betimes.replaced (id) FROM stdin;
 \.
 COPY betimes.settings (name, value) FROM stdin;
-store_id	6f74c40538e6fa5d
+store_id	c594d4ee269f63de
 last_unstamped_id	0
-cron:tick	{"schedule":{"cron":"0 0 1 1 *","tz":"Europe/Helsinki","missed":"latest"},"after":1798902633814816,"job":null,"tick":0,"unbroken_since":1798902633814816,"rewound_from":0}
-hold:tick	1798902633829596
+cron:tick	{"schedule":{"cron":"0 0 1 1 *","tz":"Europe/Helsinki","missed":"latest"},"after":1798903767336634,"job":null,"tick":0,"unbroken_since":1798903767336634,"rewound_from":[]}
+hold:tick	1798903767353072
 \.
 COPY betimes.tallies (step, slot, amount, task, name) FROM stdin;
 \.
 COPY betimes.workers (id, beats, lease, void_up_to, presence, serves, status, format) FROM stdin;
-1	0	1	0	4edee718-98d6-4994-9ba4-b74d8044cee2	{}	\N	4
+1	0	1	0	96b2a5c3-0fd4-4b03-901b-0e1b2b4604c6	{}	\N	4
 \.
 SELECT pg_catalog.setval('betimes.job_ids', 6, true);
 SELECT pg_catalog.setval('betimes.workers_id_seq', 1, true);

@@ -6,7 +6,8 @@ from betimes.store.links import Executor
 from betimes.store.sqlite.batches import execute_rows
 
 _CANCEL = """
-UPDATE betimes_jobs SET state = 'cancelled', frozen = max(run_at - :now, 0), finished_at = :now
+UPDATE betimes_jobs
+SET state = 'cancelled', holds_key = 0, frozen = max(run_at - :now, 0), finished_at = :now
 WHERE id IN betimes_replaced AND +state = 'scheduled'
 """
 

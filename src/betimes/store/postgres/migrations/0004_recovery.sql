@@ -1,3 +1,16 @@
+-- Running workers take these tables in either order. Giving up soon, and trying again, keeps this
+-- from deadlocking with them.
+SET LOCAL lock_timeout = '250 ms';
+FOR try IN 1..4 LOOP
+    BEGIN
+        LOCK betimes.workers, betimes.jobs, betimes.lane_hints;
+        EXIT;
+    EXCEPTION WHEN lock_not_available THEN
+        IF try = 4 THEN RAISE; END IF;
+    END;
+END LOOP;
+SET LOCAL lock_timeout = '1 s';
+
 -- The private addresses that a webhook may reach, as the server that accepted it allowed them.
 ALTER TABLE betimes.jobs ADD COLUMN allowed_hosts text;
 
@@ -81,3 +94,17 @@ EXCEPTION
     WHEN serialization_failure THEN RETURN tried;
 END
 $body$;
+
+-- Whoever may add jobs needs the new tables too.
+DECLARE
+    role text;
+BEGIN
+    FOR role IN
+        SELECT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
+        FROM pg_class, aclexplode(relacl)
+        WHERE oid = 'betimes.jobs'::regclass AND privilege_type = 'INSERT'
+    LOOP
+        EXECUTE 'GRANT SELECT, INSERT, UPDATE, DELETE ON betimes.replaced, betimes.key_uses TO '
+            || role;
+    END LOOP;
+END;
