@@ -4,10 +4,13 @@ import os
 from pathlib import Path
 
 from betimes import App
-from soak import mutants, tasks
+from soak import tasks
 from soak.history import History
 
 for mutant in os.environ["SOAK_MUTANTS"].split():
+    # Only if needed: it imports all of the engine, and nodes start hundreds of times.
+    from soak import mutants
+
     mutants.ALL[mutant]()
 
 app = App()

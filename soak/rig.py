@@ -178,6 +178,8 @@ def rig(store: str, folder: Path, mutants: Sequence[str]) -> Iterator[Rig]:
         dead = f"127.0.0.1:{closed.getsockname()[1]}"
 
         env = {name: text for name, text in os.environ.items() if not name.startswith("BETIMES_")}
+        # Or each start of a node would compile the package anew.
+        env.pop("PYTHONDONTWRITEBYTECODE", None)
         env |= {"BETIMES_DB": db, "PYTHONPATH": str(ROOT), "SSL_CERT_FILE": os.devnull}
         env |= {"SOAK_HISTORY": str(history.path), "SOAK_MUTANTS": " ".join(mutants)}
         serve = ["serve", "soak.app:app", "--allow-host", live, "--allow-host", dead]

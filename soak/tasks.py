@@ -53,7 +53,7 @@ def define(app: App, history: History) -> None:
         time.sleep(seconds)
 
     def schedule(task: str, seconds: float = 0, fails: bool = False, **options: object) -> None:
-        @app.task(name=task, cron=f"*/{PERIODS[task]} * * * * *", **options)
+        @app.task(name=task, cron=f"*/{PERIODS[task]} * * * * *", workers=1, **options)
         def tick() -> str:
             with run(tick_name(task, current_job().due_at.timestamp())) as token:
                 time.sleep(seconds)
@@ -64,12 +64,13 @@ def define(app: App, history: History) -> None:
     # One attempt, so that an interruption which spent it would show as a failure.
     app.task(name="timer", attempts=1, backoff=0.05)(work)
     app.task(name="backlog", workers=1)(work)
-    app.task(name="keyed", backoff=1)(work)
-    app.task(name="paced", rate=RATE)(work)
-    app.task(name="held")(work)
-    app.task(name="flop", attempts=1)(work)
+    # Few workers, because each may become a process for jobs that have been in two crashes.
+    app.task(name="keyed", backoff=1, workers=3)(work)
+    app.task(name="paced", rate=RATE, workers=1)(work)
+    app.task(name="held", workers=1)(work)
+    app.task(name="flop", attempts=1, workers=1)(work)
     app.task(name="deposit", transactional=True, attempts=1_000, backoff=lambda _: 0.1)(deposit)
-    app.task(name="crash")(crash)
+    app.task(name="crash", workers=1)(crash)
     app.task(name="slow", workers=2)(idle)
     app.task(name="queued")(idle)
     # It outlasts its period, so its runs would overlap if they could.
