@@ -73,7 +73,7 @@ def _inflict(client: Callable[[str], Client], made: Rig, length: Length) -> None
     others: list[Loop] = [
         partial(faults.inflict, client("f1"), faults.of_nodes(), 1.4),
         partial(faults.inflict, client("f2"), faults.of_nodes(), 1.4),
-        partial(faults.inflict, client("f4"), faults.of_surroundings(made), 3),
+        partial(faults.inflict, client("f4"), faults.of_surroundings(made), 2),
         partial(_crash, client("crash")),
     ]
     with _running([partial(faults.inflict, client("f3"), faults.of_store(made), 2.5)]) as watch:
