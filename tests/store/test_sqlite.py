@@ -119,6 +119,13 @@ def test_a_store_of_every_released_format_opens_whole(fixture, tmp_path, work):
     assert app.jobs.wait("running", timeout=20).result == "färm"
 
 
+def test_a_backup_before_an_upgrade_leaves_both_files_in_the_old_format(tmp_path):
+    path = shutil.copy(Path(__file__).parent / "formats/0004.sqlite", tmp_path)
+    App(path).client.store.backup(tmp_path / "copy.db")
+    assert [App(each).client.store.version() for each in (path, tmp_path / "copy.db")] == [4, 4]
+    assert App(tmp_path / "copy.db").jobs.count() == 6
+
+
 def test_the_tasks_that_a_format_1_store_has_noted_survive_its_migration(tmp_path):
     path = shutil.copy(Path(__file__).parent / "formats/0001.sqlite", tmp_path)
     noted = '{"bé":{"queue":"task:bé","task":"bé","url":null,"attempts":3,"retain":7}}'

@@ -80,7 +80,7 @@ def test_a_withdrawal_stops_accepted_jobs_and_open_connections(either, work, hoo
 
     run(app, "hosts", "withdraw", hook.host)
     app.jobs.reschedule(waiting, delay=0)
-    assert f"withdrawn; to undo that, run `betimes hosts allow {hook.host}`" in outcome(
+    assert f"withdrawn; to undo that, run `betimes hosts forget {hook.host}`" in outcome(
         app, waiting
     )
     assert "withdrawn" in eventually(lambda: post(url, delay=3600).json().get("detail"))

@@ -98,7 +98,10 @@ def store_options(command: F) -> F:
 def need_store(app: App, advice: str = "") -> None:
     """A misspelt path must not make a new store."""
     if not (store := app.client.store).version():
-        raise StoreError(f"there is no store at {store.location}; name one with --db{advice}")
+        raise StoreError(
+            f"there is no store at {store.location}; the first job or worker makes one. "
+            f"Name another with --db{advice}"
+        )
 
 
 def with_app(*, creates: bool = False) -> Callable[[Callable[..., None]], Callable[..., None]]:

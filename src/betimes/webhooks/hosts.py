@@ -53,7 +53,7 @@ class Policy:
         if withdrawal is not None:
             return (
                 f"webhooks to {where} have been withdrawn; to undo that, run "
-                f"`betimes hosts allow {withdrawal}`"
+                f"`betimes hosts forget {withdrawal}`"
             )
         return (
             f"{host} is a private address; to allow it, run `betimes hosts allow {where}`, or "

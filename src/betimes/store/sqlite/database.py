@@ -147,13 +147,13 @@ class Database:
         if not self.is_up_to_date():
             with self.write(synced=True):
                 pass
-        with self._reader() as db:
+        with self.read_as_is() as db:
             yield db
 
     def is_up_to_date(self) -> bool:
         """Whether the store exists in today's form. This never writes."""
         if not self.is_ready and self._has_file():
-            with self._reader() as db:
+            with self.read_as_is() as db:
                 if schema.is_current(db, self.path) and _is_wal(db):
                     self.is_ready = True
         return self.is_ready
@@ -162,14 +162,14 @@ class Database:
         """Call before a write on a connection that is not the engine's."""
         if self.is_ready and self._guard.is_needed:
             # With a slot, so that a fork cannot come in the middle.
-            with self._reader():
+            with self.read_as_is():
                 self._guard.ensure()
 
     def version(self) -> int:
         """The schema's version, or 0 if there is none. Unlike `read`, this never migrates."""
         if not self._has_file():
             return 0
-        with self._reader() as db:
+        with self.read_as_is() as db:
             return schema.version(db, self.path)
 
     def close(self) -> None:
@@ -177,7 +177,8 @@ class Database:
         self._slots.allow()
 
     @contextmanager
-    def _reader(self) -> Iterator[sqlite3.Connection]:
+    def read_as_is(self) -> Iterator[sqlite3.Connection]:
+        """As `read`, but it neither makes the store nor migrates it."""
         for slot in self._slots.readers:
             if slot.mutex.acquire(blocking=False):
                 break

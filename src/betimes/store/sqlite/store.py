@@ -9,6 +9,7 @@ from sqlite3 import Connection
 import msgspec
 
 from betimes.clock import Clock
+from betimes.errors import StoreError
 from betimes.job import Ref
 from betimes.store import queues
 from betimes.store.admission import Answer, Request
@@ -232,8 +233,13 @@ class SqliteStore:
         self.clock = clock or self._own_clock
 
     def backup(self, destination: Path) -> None:
-        """Write a consistent copy to a new file, while others go on using the store."""
-        with self.database.read() as db:
+        """Write a consistent copy to a new file, while others go on using the store.
+
+        An older store is not migrated first, so that its copy still opens in its own release.
+        """
+        if not self.version():
+            raise StoreError(f"there is no store at {self.location}")
+        with self.database.read_as_is() as db:
             backup.copy_to(db, destination)
 
     def close(self) -> None:
