@@ -192,9 +192,7 @@ def ignores_holds() -> None:
 
 @mutant
 def shift_reorders() -> None:
-    @_around(shifting, "in_order")
-    def _(_: Any, lane: Any, shift: Any) -> Any:
-        return [(record, shift(record)) for record in lane]
+    _around(shifting.Release, "_behind")(lambda _, _release, _ahead, record: record)
 
 
 @mutant
@@ -213,7 +211,7 @@ def bulk_misses_one() -> None:
 def pins_the_log() -> None:
     db = sqlite3.connect(os.environ["BETIMES_DB"], check_same_thread=False)
     db.execute("BEGIN")
-    db.execute("SELECT count(*) FROM ledger").fetchall()
+    db.execute("SELECT count(*) FROM sqlite_master").fetchall()
     SqliteStore.forgotten_read = db
 
 

@@ -1,5 +1,6 @@
 """Small made-up histories: each breach beside its nearest innocent twin."""
 
+import os
 import subprocess
 import sys
 
@@ -472,3 +473,9 @@ def test_a_torn_line_spoils_no_other(tmp_path):
 def test_the_checker_imports_nothing_of_the_engine():
     code = "import sys, soak.checker; sys.exit('betimes' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
+
+
+def test_every_mutant_still_finds_what_it_patches():
+    code = "from soak import mutants\nfor apply in mutants.ALL.values(): apply()"
+    env = os.environ | {"BETIMES_DB": ":memory:"}
+    assert subprocess.run([sys.executable, "-c", code], cwd=ROOT, env=env).returncode == 0
