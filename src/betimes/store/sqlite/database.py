@@ -83,6 +83,7 @@ class Database:
                 is_large = not synced and db.total_changes - changes >= LARGE_BATCH
                 self._set_checkpoints(slot, db, is_large=is_large)
                 db.commit()
+                self._guard.after_write()
             except BaseException:
                 if slot is self._slots.guest:
                     # The error may hold a handler's cursor, and that an old snapshot.

@@ -49,6 +49,7 @@ class WalGuard:
         self._pin: _Pin | None = None
         self._thread: threading.Thread | None = None
         self._stopped = threading.Event()
+        self._tended_at = 0.0
 
     def ensure(self) -> None:
         """Call before a write, once the file is in WAL mode. Some process then holds the pin."""
@@ -60,6 +61,15 @@ class WalGuard:
                         target=self._run, name="betimes-wal-guard", daemon=True
                     )
                     self._thread.start()
+
+    def after_write(self) -> None:
+        """Call with the engine's lock. A busy writer leaves the thread few chances to get it."""
+        is_due = self._pin is not None and time.monotonic() - self._tended_at >= POLL_SECONDS / 4
+        if is_due and self._mutex.acquire(blocking=False):
+            try:
+                self._tend(has_engine_lock=True)
+            finally:
+                self._mutex.release()
 
     def stop(self) -> None:
         """Close its connections, until the next `ensure`."""
@@ -84,15 +94,19 @@ class WalGuard:
                 self._role.release()
                 raise
 
+    def _tend(self, *, has_engine_lock: bool) -> None:
+        # Writers meet the same trouble, such as a full disk, and report it to their callers.
+        with suppress(sqlite3.Error, OSError):
+            self._take_if_free()
+            if self._pin is not None:
+                self._pin.tend(has_engine_lock)
+        self._tended_at = time.monotonic()
+
     def _run(self) -> None:
         while not self._stopped.wait(POLL_SECONDS):
-            # Writers meet the same trouble, such as a full disk, and report it to their callers.
-            with suppress(sqlite3.Error, OSError):
-                if self._pin is not None:
-                    self._pin.tend()
-                else:
-                    with self._mutex:
-                        self._take_if_free()
+            if time.monotonic() - self._tended_at >= POLL_SECONDS:
+                with self._mutex:
+                    self._tend(has_engine_lock=False)
         with self._mutex:
             self._role.close()
             if self._pin is not None:
@@ -112,7 +126,7 @@ class _Pin:
         """The log's length at the last checkpoint, and how many of its pages were then copied."""
         self._wait_at = LONG_LOG_PAGES
 
-    def tend(self) -> None:
+    def tend(self, has_engine_lock: bool) -> None:
         # An error may have left either connection in the wrong state.
         _begin_read(self._reader)
         self._spare.rollback()
@@ -124,7 +138,9 @@ class _Pin:
             self._tried_at, self._copied, self._wait_at = 0, 0, LONG_LOG_PAGES
         if length - self._tried_at >= CHECKPOINT_PAGES and copied < length:
             deadline = time.monotonic() + POLL_SECONDS
-            if self.engine_lock.acquire(deadline):
+            if has_engine_lock:
+                self._checkpoint_unpinned(length, deadline)
+            elif self.engine_lock.acquire(deadline):
                 try:
                     self._checkpoint_unpinned(length, deadline)
                 finally:
