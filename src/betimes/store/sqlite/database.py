@@ -14,7 +14,7 @@ from betimes.store.sqlite import schema
 from betimes.store.sqlite.guest import GuestConnection, marked
 from betimes.store.sqlite.lock import FileLock
 from betimes.store.sqlite.slots import Slot, Slots
-from betimes.store.sqlite.wal_guard import WalGuard
+from betimes.store.sqlite.wal_guard import CHECKPOINT_PAGES, WalGuard
 
 BUSY_TIMEOUT = 5.0
 GLANCE = 0.02
@@ -81,9 +81,7 @@ class Database:
                 yield db
                 is_own_error = True
                 is_large = not synced and db.total_changes - changes >= LARGE_BATCH
-                self._set_checkpoints(slot, db, is_large=is_large)
-                db.commit()
-                self._guard.after_write()
+                self._commit(slot, db, is_large=is_large)
             except BaseException:
                 if slot is self._slots.guest:
                     # The error may hold a handler's cursor, and that an old snapshot.
@@ -228,16 +226,19 @@ class Database:
             db.execute(f"PRAGMA {setting}")
         self.is_ready = True
 
-    def _set_checkpoints(self, slot: Slot, db: sqlite3.Connection, *, is_large: bool) -> None:
-        """A short log's checkpoint ends before the timers that were claimed ahead have run out.
+    def _commit(self, slot: Slot, db: sqlite3.Connection, *, is_large: bool) -> None:
+        """Commit, and checkpoint if the log has grown enough.
 
-        It is also soon reused, which halves the cost of a sync. But a large batch may fill it
-        alone. Where the guard is needed, it does the checkpoints.
+        A short log's checkpoint ends before the timers that were claimed ahead have run out. It is
+        also soon reused, which halves the cost of a sync. But a large batch may fill it alone.
         """
-        pages = 0 if self._guard.is_needed else 4_000 if is_large else 1_000
-        if slot.checkpoint_pages != pages:
-            db.execute(f"PRAGMA wal_autocheckpoint = {pages}")
-            slot.checkpoint_pages = pages
+        pages = CHECKPOINT_PAGES * (4 if is_large else 1)
+        automatic = 0 if self._guard.is_needed else pages
+        if slot.checkpoint_pages != automatic:
+            db.execute(f"PRAGMA wal_autocheckpoint = {automatic}")
+            slot.checkpoint_pages = automatic
+        db.commit()
+        self._guard.after_write(pages)
 
     def _connection(self, slot: Slot) -> sqlite3.Connection:
         if slot.db is None:

@@ -62,12 +62,15 @@ class WalGuard:
                     )
                     self._thread.start()
 
-    def after_write(self) -> None:
-        """Call with the engine's lock. A busy writer leaves the thread few chances to get it."""
+    def after_write(self, pages: int) -> None:
+        """Call with the engine's lock. A busy writer leaves the thread few chances to get it.
+
+        It checkpoints if the log has grown by `pages`.
+        """
         is_due = self._pin is not None and time.monotonic() - self._tended_at >= POLL_SECONDS / 4
         if is_due and self._mutex.acquire(blocking=False):
             try:
-                self._tend(has_engine_lock=True)
+                self._tend(pages, has_engine_lock=True)
             finally:
                 self._mutex.release()
 
@@ -94,19 +97,19 @@ class WalGuard:
                 self._role.release()
                 raise
 
-    def _tend(self, *, has_engine_lock: bool) -> None:
+    def _tend(self, pages: int, *, has_engine_lock: bool) -> None:
         # Writers meet the same trouble, such as a full disk, and report it to their callers.
         with suppress(sqlite3.Error, OSError):
             self._take_if_free()
             if self._pin is not None:
-                self._pin.tend(has_engine_lock)
+                self._pin.tend(pages, has_engine_lock)
         self._tended_at = time.monotonic()
 
     def _run(self) -> None:
         while not self._stopped.wait(POLL_SECONDS):
             if time.monotonic() - self._tended_at >= POLL_SECONDS:
                 with self._mutex:
-                    self._tend(has_engine_lock=False)
+                    self._tend(CHECKPOINT_PAGES, has_engine_lock=False)
         with self._mutex:
             self._role.close()
             if self._pin is not None:
@@ -126,7 +129,7 @@ class _Pin:
         """The log's length at the last checkpoint, and how many of its pages were then copied."""
         self._wait_at = LONG_LOG_PAGES
 
-    def tend(self, has_engine_lock: bool) -> None:
+    def tend(self, pages: int, has_engine_lock: bool) -> None:
         # An error may have left either connection in the wrong state.
         _begin_read(self._reader)
         self._spare.rollback()
@@ -136,7 +139,7 @@ class _Pin:
             return self._give_way()
         if copied < self._copied or length < self._tried_at:
             self._tried_at, self._copied, self._wait_at = 0, 0, LONG_LOG_PAGES
-        if length - self._tried_at >= CHECKPOINT_PAGES and copied < length:
+        if length - self._tried_at >= pages and copied < length:
             deadline = time.monotonic() + POLL_SECONDS
             if has_engine_lock:
                 self._checkpoint_unpinned(length, deadline)
