@@ -12,8 +12,8 @@ python_from = $(shell for p in python3 python3.15 python3.14 python3.13 python3.
 LATER_PYTHON ?= $(call python_from,12)
 NEWEST_PYTHON ?= $(call python_from,14)
 
-.PHONY: run demo-game demo-counter demo-dashboard test test-cluster test-install test-interop \
-	test-lowest test-newest test-soak soak lint bench
+.PHONY: run demo-game demo-counter demo-dashboard test test-browser test-cluster test-install \
+	test-interop test-lowest test-newest test-soak soak lint bench
 
 run: $(VENV)/.has-run
 	$(BIN)/betimes serve examples.quickstart:app
@@ -28,10 +28,11 @@ demo-counter: $(VENV)/.has-counter
 demo-dashboard: $(VENV)/.has-run
 	$(BIN)/betimes serve examples.busy_village:app --db demo-dashboard.db --log-level error
 
-EVERYDAY := not (install or cluster or interop or soak)
+EVERYDAY := not (browser or install or cluster or interop or soak)
 test: CHOSEN := $(EVERYDAY)
+test-browser: CHOSEN := browser and not cluster
 test-cluster: CHOSEN := cluster
-test test-cluster: $(VENV)/.has-dev
+test test-browser test-cluster: $(VENV)/.has-dev
 	@# The tests start hundreds of processes, which must not each compile the package anew.
 	$(BIN)/python -m compileall -q src tests
 	$(BIN)/pytest -m "$(CHOSEN)" --numprocesses 4 --dist worksteal

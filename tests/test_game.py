@@ -3,12 +3,15 @@
 import re
 import sys
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support import eventually
 from tests.support.browser import chromium
 from tests.support.daemons import free_port, is_listening
 from tests.support.site import is_alive, on_both_stores
+
+pytestmark = pytest.mark.browser
 
 
 @on_both_stores

@@ -14,6 +14,8 @@ from examples.game.web import api
 from tests.support import eventually
 from tests.support.browser import chromium
 
+pytestmark = pytest.mark.browser
+
 
 @pytest.fixture
 def clock(tmp_path):

@@ -10,6 +10,8 @@ from tests.support import eventually
 from tests.support.browser import chromium
 from tests.support.site import Site
 
+pytestmark = pytest.mark.browser
+
 TOKEN = "open-sesame"
 OWNER = {"Authorization": f"Bearer {TOKEN}"}
 MARKUP = '<img src=x onerror="document.title=1"></pre></td>'

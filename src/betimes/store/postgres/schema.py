@@ -3,16 +3,14 @@
 Nodes of the release before go on running while a cluster is upgraded, so a migration only adds.
 """
 
-import logging
 import time
 from pathlib import Path
 
 from betimes.errors import StoreError
+from betimes.store.creation import log_creation
 from betimes.store.postgres import locks
 from betimes.store.postgres.connection import Connection
 from betimes.store.postgres.sql import Sql
-
-log = logging.getLogger("betimes")
 
 MIGRATIONS = sorted((Path(__file__).parent / "migrations").glob("[0-9]*.sql"))
 OLDEST_SERVER = 13
@@ -64,8 +62,7 @@ def prepare(connection: Connection, where: str, deadline: float) -> bool:
     ]
     connection.exchange(calls, time.monotonic() + LONGEST_MIGRATION)
     if not before:
-        # A warning, which shows with no logging set up: the URL may be a mistake.
-        log.warning("created new tables for Betimes in %s", where)
+        log_creation(where)
     return True
 
 

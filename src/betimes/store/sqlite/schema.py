@@ -1,14 +1,12 @@
 """Numbered migrations. A released one never changes; a change of schema is a new file."""
 
-import logging
 import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
 from betimes.errors import StoreError
+from betimes.store.creation import log_creation
 from betimes.store.links import Executor
-
-log = logging.getLogger("betimes")
 
 MIGRATIONS = sorted((Path(__file__).parent / "migrations").glob("[0-9]*.sql"))
 
@@ -26,8 +24,7 @@ def migrate(db: Executor, path: Path) -> None:
             db.execute(statement)
         db.execute("INSERT INTO betimes_migrations VALUES (?)", (number,))
     if not done:
-        # A warning, which shows with no logging set up: the path or the folder may be a mistake.
-        log.warning("created new tables for Betimes in %s", path)
+        log_creation(path)
 
 
 def version(db: Executor, path: Path) -> int:
