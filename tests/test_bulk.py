@@ -12,7 +12,7 @@ import pytest
 from betimes import App, InvalidJob, StoreBusy, testing
 from betimes.bulk import sweep
 from betimes.offers import announce
-from betimes.store import Once, Want, shifting, sweeps
+from betimes.store import Once, Want, holds, shifting, sweeps
 from betimes.store.records import NewJob
 from betimes.worker import Worker
 
@@ -232,6 +232,32 @@ def test_a_release_of_one_task_keeps_other_tasks_behind_it_in_their_lanes(either
         assert either.release("build", shift=True) == 4
         t.advance()
         assert "".join(ran) == "abcd" and either.jobs.get(free.id).due_at == free.due_at
+
+
+def test_releases_that_overlap_keep_a_lanes_order(either, build, ran, monkeypatch):
+    """The first is cut short after one batch, which the second had already read."""
+    monkeypatch.setattr(sweeps, "BATCH", 2)
+    store = either.client.store
+    lane_jobs = store.lane_jobs
+    with testing.clock(either) as t:
+        either.hold()
+        for tag in "abcd":
+            build.using(lane="a").enqueue(tag), t.advance(1)
+        first_at = store.now()
+        t.advance(1)
+
+        def read_and_be_overtaken(after, limit):
+            monkeypatch.setattr(store, "lane_jobs", lane_jobs)
+            records = sorted(lane_jobs(after, limit), key=lambda record: record.id)
+            first = shifting.Release(holds.read(store.settings()), {""}, first_at)
+            with store.edit() as edit:
+                edit.update([first.shift(record) for record in records[2:]])
+            return records
+
+        monkeypatch.setattr(store, "lane_jobs", read_and_be_overtaken)
+        assert either.release(shift=True) == 4
+        t.advance()
+    assert "".join(ran) == "abcd"
 
 
 def test_two_releases_give_a_lanes_job_its_time_back_once(either, build):

@@ -5,6 +5,7 @@ import threading
 import time
 from contextlib import closing, contextmanager, suppress
 
+import psycopg
 import pytest
 from sqlalchemy import orm, text
 
@@ -257,6 +258,23 @@ class TestOnPostgresql:
             t.advance(1)
         job = either.jobs.get(job.id)
         assert (job.state, job.attempt, attempts, gold(db)) == ("done", 1, [1, 1], 1)
+
+    def test_a_connection_that_ends_inside_the_commit_spends_no_attempt(self, either):
+        errors = [psycopg.InternalError("received 2 results from command 'COMMIT'")]
+
+        @contextmanager
+        def begin():
+            with closing(connect(either.db)) as connection:
+                yield connection
+                if errors:
+                    raise errors.pop()
+                connection.commit()
+
+        pay = either.task(name="pay", transactional=begin, attempts=1)(lambda: None)
+        with testing.clock(either, raises=False) as t:
+            job = pay.enqueue()
+            t.advance(1)
+        assert either.jobs.get(job.id).state == "done"
 
     def test_an_outage_of_another_database_is_the_handlers_error(self, either):
         @either.task(transactional=True, attempts=1)

@@ -65,6 +65,8 @@ def give_back_time(store: Store, tasks: Collection[str]) -> int:
         return 0
     # From here a lane's new jobs count from this instant at the earliest, so they stay behind.
     with store.edit() as edit:
+        # Read first, for its lock: of two releases, the later instant must be the one that stays.
+        edit.setting(SHIFTED_AT)
         edit.put_setting(SHIFTED_AT, str(now := edit.now))
     store.await_lane_additions()
 
@@ -81,22 +83,36 @@ def give_back_time(store: Store, tasks: Collection[str]) -> int:
 
 def _shift_lanes(store: Store, release: Release) -> int:
     count, after = 0, ""
+    moved: set[int] = set()
     while records := store.lane_jobs(after, sweeps.BATCH):
         moves: list[tuple[Record, Record]] = []
         for name, lane in groupby(sorted(records, key=attrgetter("lane")), attrgetter("lane")):
             # A tick belongs to its time of day.
-            if not (after := name).startswith(CRON_LANE):
+            if not name.startswith(CRON_LANE):
                 moves += release.shift_lane(lane)
         # Last first, so that the order holds after each transaction, should this be cut short.
-        moves.reverse()
-        start = 0
-        while batch := moves[start : start + sweeps.BATCH]:
-            with store.edit() as edit:
-                ids = [before.id for before, _ in batch]
-                fit = edit.count_that_fit(ids)
-                # A job that somebody has changed meanwhile keeps the time that they gave it.
-                present = set(edit.get_many(ids[:fit]))
-                edit.update(moved := [new for old, new in batch[:fit] if old in present])
-            start, count = start + fit, count + len(moved)
-            time.sleep(sweeps.REST)
-    return count
+        if _move(store, moves[::-1], moved):
+            count, after = count + len(moved), name
+            moved.clear()
+    return count + len(moved)
+
+
+def _move(store: Store, moves: list[tuple[Record, Record]], moved: set[int]) -> bool:
+    """Give up if a job has got another time since it was read, as from a second release.
+
+    To pass over it could leave it ahead of jobs that it was behind, so its lane must be read again.
+    """
+    start = 0
+    while batch := moves[start : start + sweeps.BATCH]:
+        with store.edit() as edit:
+            ids = [old.id for old, _ in batch]
+            fit = edit.count_that_fit(ids)
+            waiting = {job.id: job for job in edit.get_many(ids[:fit]) if job.state == "scheduled"}
+            batch = [(old, new) for old, new in batch[:fit] if old.id in waiting]
+            if any(waiting[old.id] != old for old, _ in batch):
+                return False
+            edit.update([new for _, new in batch])
+        moved.update(waiting)
+        start += fit
+        time.sleep(sweeps.REST)
+    return True

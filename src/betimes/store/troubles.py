@@ -15,6 +15,9 @@ _SQLSTATES: dict[Trouble, tuple[str, ...]] = {
     "idle": ("25P03",),
 }
 
+# With no code. The last is psycopg's when a COMMIT gets both an error and a closed connection.
+_CONNECTION_ERRORS = ("OperationalError", "InterfaceError", "InternalError")
+
 _SQLITE_OUTAGES = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 
 # libpq gives no code for a failed connection, only the words of the server or of PgBouncer.
@@ -57,8 +60,7 @@ def _is_outage_without_code(error: BaseException) -> bool:
     if isinstance(error, sqlite3.Error):
         return getattr(error, "sqlite_errorcode", 0) & 0xFF in _SQLITE_OUTAGES
     is_of_connection = any(
-        kind.__module__.startswith("psycopg")
-        and kind.__name__ in ("OperationalError", "InterfaceError")
+        kind.__module__.startswith("psycopg") and kind.__name__ in _CONNECTION_ERRORS
         for kind in type(error).__mro__
     )
     return is_of_connection and _sqlstate(error) is None and not is_login_refusal(error)
