@@ -45,11 +45,11 @@ test-interop: $(VENV)/.has-dev $(VENV)/django6/.is-ready
 	DJANGO_PYTHON=$(abspath $(VENV))/django6/bin/python $(BIN)/pytest tests/contrib --numprocesses 3
 
 # The README's quick start runs first. TESTS=tests runs all that `make test` does.
-test-lowest: TESTS ?= tests/cli tests/service/test_start.py tests/server/test_api.py tests/monitor \
+test-lowest: TESTS ?= tests/cli tests/supervisor/test_start.py tests/server/test_api.py tests/monitor \
 	tests/webhooks tests/counter tests/pagestats tests/store/test_postgres.py \
-	tests/pipeline/test_dask.py tests/test_cron.py tests/test_tasks.py examples
-test-newest: TESTS ?= tests/cli tests/service/test_start.py tests/pipeline/test_results.py \
-	tests/worker/test_stages.py tests/test_annotations.py tests/test_tasks.py
+	tests/pipeline/test_dask.py tests/tasks/test_cron.py tests/tasks/test_tasks.py examples
+test-newest: TESTS ?= tests/cli tests/supervisor/test_start.py tests/pipeline/test_results.py \
+	tests/worker/test_stages.py tests/tasks/test_annotations.py tests/tasks/test_tasks.py
 test-lowest test-newest: test-%: $(VENV)/%/.is-ready
 	$(VENV)/$*/bin/pytest tests/test_docs.py -k "examples_run and README"
 	$(VENV)/$*/bin/pytest $(TESTS) -m "$(EVERYDAY)" --numprocesses 4 --dist worksteal

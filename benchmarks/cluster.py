@@ -27,9 +27,9 @@ def scaling() -> Table:
                 with scratch(postgresql.create_database()) as folder, ExitStack() as stack:
                     for _ in range(nodes):
                         stack.enter_context(process(folder, *WORKER))
-                    until(lambda nodes=nodes: len(app.client.store.peers()) == nodes)
+                    until(lambda nodes=nodes: len(app.client.store.workers()) == nodes)
                     app.enqueue_many(wait.prepare() for _ in range(2_000 * nodes))
-                    until(lambda: not app.client.store.heads(2**62), pause=0.2)
+                    until(lambda: not app.client.store.next_due(2**62), pause=0.2)
                     until(lambda: not app.jobs.count(state="running"))
                     jobs = app.jobs.list(state="done")
                     assert len(jobs) == 2_000 * nodes

@@ -21,7 +21,7 @@ STORE_ALONE = 0.25
 
 A kill would free any job that a live worker had lost track of.
 """
-LONGEST_ALONE = 30
+MAX_ALONE = 30
 
 Loop = Callable[[threading.Event], None]
 
@@ -69,7 +69,7 @@ def _open(probe: Client) -> None:
 
 def _inflict(client: Callable[[str], Client], made: Rig, length: Length) -> None:
     began = time.monotonic()
-    end = began + max(length.seconds / (1 + STORE_ALONE), length.seconds - LONGEST_ALONE)
+    end = began + max(length.seconds / (1 + STORE_ALONE), length.seconds - MAX_ALONE)
     others: list[Loop] = [
         partial(faults.inflict, client("f1"), faults.of_nodes(), 1.4),
         partial(faults.inflict, client("f2"), faults.of_nodes(), 1.4),
@@ -81,7 +81,7 @@ def _inflict(client: Callable[[str], Client], made: Rig, length: Length) -> None
             while time.monotonic() < end and len(made.faults) < length.faults:
                 if watch(0.05) or watch_others(0.05):
                     return
-        watch(min((time.monotonic() - began) * STORE_ALONE, LONGEST_ALONE))
+        watch(min((time.monotonic() - began) * STORE_ALONE, MAX_ALONE))
 
 
 def _close(probe: Client, patience: float) -> None:

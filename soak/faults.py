@@ -24,7 +24,7 @@ Deck = dict[str, Fault]
 
 
 JOBS_PER_REST = 5
-LONGEST_REST = 10
+MAX_BACKOFF = 10
 STRAND = "freeze a worker until its job is taken over"
 FAILOVER = "promote a standby that lags"
 
@@ -49,7 +49,7 @@ def _rest(rig: Rig, seconds: float, stop: threading.Event) -> bool:
         return len(ended) >= JOBS_PER_REST
 
     stop.wait(seconds)
-    wait_for(lambda: stop.is_set() or has_worked(), LONGEST_REST)
+    wait_for(lambda: stop.is_set() or has_worked(), MAX_BACKOFF)
     return stop.is_set()
 
 

@@ -10,16 +10,17 @@ from typing import Any
 from msgspec.structs import replace
 
 from betimes import Pipeline, StoreError
-from betimes.cron import Schedule
-from betimes.store import NewJob, Rate, changes, controls, holds, shifting
-from betimes.store.admission import Admission
-from betimes.store.sqlite import claims, heads
+from betimes.client.handler_transaction import HandlerTransaction
+from betimes.execution import outcome
+from betimes.store import NewJob, Rate, apply, holds, shifting
+from betimes.store.bulk_update import Sweep
+from betimes.store.rules import controls
+from betimes.store.rules.admission import Admission
+from betimes.store.sqlite import claims, next_due
 from betimes.store.sqlite.store import SqliteStore
-from betimes.store.sweeps import Sweep
-from betimes.transactions import JobTransaction
+from betimes.tasks.cron import Schedule
 from betimes.webhooks import signing
-from betimes.worker import attempt
-from betimes.worker.strays import Strays
+from betimes.worker.maintenance.lost_outcomes import LostOutcomes
 
 ALL: dict[str, Callable[[], None]] = {}
 
@@ -54,8 +55,8 @@ def _rewrite(statement: str, old: str, new: str) -> None:
 def acknowledges_first() -> None:
     @_around(SqliteStore, "add")
     def _(add: Any, store: SqliteStore, requests: Any) -> Any:
-        with suppress(_RollBack), store.edit() as edit:
-            answers = edit.add(requests)
+        with suppress(_RollBack), store.transaction() as tx:
+            answers = tx.add(requests)
             raise _RollBack
         threading.Timer(0.5, add, (store, requests)).start()
         return answers
@@ -82,18 +83,18 @@ def ignores_lanes() -> None:
 
 @mutant
 def writes_outside() -> None:
-    @_around(JobTransaction, "connection")
-    def _(_: Any, transaction: JobTransaction) -> Any:
+    @_around(HandlerTransaction, "connection")
+    def _(_: Any, transaction: HandlerTransaction) -> Any:
         return sqlite3.connect(transaction.store.address, isolation_level=None)
 
 
 @mutant
 def cancel_lies() -> None:
-    @_around(changes, "_apply")
-    def _(apply: Any, edit: Any, ref: Any, control: Any) -> Any:
-        before, after = edit.get(ref), apply(edit, ref, control)
+    @_around(apply, "_apply")
+    def _(apply: Any, tx: Any, ref: Any, control: Any) -> Any:
+        before, after = tx.get(ref), apply(tx, ref, control)
         if after is not None and after.state == "cancelled":
-            edit.update([before])
+            tx.update([before])
         return after
 
 
@@ -106,7 +107,7 @@ def no_fence() -> None:
 def hoards_jobs() -> None:
     rows: list[Any] = []
 
-    @_around(SqliteStore, "heads_page")
+    @_around(SqliteStore, "next_due_page")
     def _(page: Any, store: SqliteStore, *args: Any) -> Any:
         with store.database.read() as db:
             newer = "SELECT id, payload FROM betimes_jobs WHERE id > ? ORDER BY id"
@@ -123,7 +124,7 @@ def hoards_input() -> None:
 
 @mutant
 def one_queue() -> None:
-    @_around(SqliteStore, "heads_page")
+    @_around(SqliteStore, "next_due_page")
     def _(page: Any, store: SqliteStore, *args: Any) -> Any:
         found = page(store, *args)
         return {"task:slow": found["task:slow"]} if "task:slow" in found else found
@@ -136,7 +137,7 @@ def crash_fails_neighbours() -> None:
 
 @mutant
 def consumes_unserved() -> None:
-    @_around(SqliteStore, "beat")
+    @_around(SqliteStore, "heartbeat")
     def _(beat: Any, store: SqliteStore, worker: int) -> Any:
         with suppress(StoreError), store.database.write(synced=False) as db:
             db.execute("UPDATE betimes_jobs SET state = 'failed' WHERE task = 'orphan'")
@@ -186,7 +187,7 @@ def ignores_rates() -> None:
 
 @mutant
 def ignores_holds() -> None:
-    _around(heads, "held")(lambda *_: [])
+    _around(next_due, "held")(lambda *_: [])
     _around(holds, "unheld")(lambda _, found, _held: found)
 
 
@@ -217,7 +218,7 @@ def pins_the_log() -> None:
 
 @mutant
 def keeps_lost_claims() -> None:
-    _around(Strays, "put_back")(lambda *_: None)
+    _around(LostOutcomes, "put_back")(lambda *_: None)
 
 
 @mutant
@@ -229,5 +230,5 @@ def reuses_webhook_ids() -> None:
 
 @mutant
 def conflicts_spend_attempts() -> None:
-    assert attempt.FREE_RETRIES
-    attempt.FREE_RETRIES = 0
+    assert outcome.FREE_RETRIES
+    outcome.FREE_RETRIES = 0

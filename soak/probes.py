@@ -11,7 +11,7 @@ from pathlib import Path
 
 from betimes import App, Job
 from soak import history, tasks
-from soak.checker.bounds import LONGEST_LOG
+from soak.checker.bounds import MAX_LOG
 from soak.client import Client, attempt
 from soak.database import POOL
 from soak.rig import Node, Rig
@@ -99,7 +99,7 @@ def log(rig: Rig) -> None:
     with rig.application.lock, closing(sqlite3.connect(rig.db, timeout=30)) as db:
         rig.application.kill()
         db.execute("CREATE TABLE scratch AS SELECT 0 AS bytes")
-        while len(salts) < 3 and path.stat().st_size <= LONGEST_LOG:
+        while len(salts) < 3 and path.stat().st_size <= MAX_LOG:
             with db:
                 db.execute("UPDATE scratch SET bytes = randomblob(1000000)")
             with path.open("rb") as file:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from betimes import App, current_connection, current_job
-from betimes.current import running
+from betimes.execution.context import running
 from soak.checker.schedules import PERIODS, RATE
 from soak.history import History, tick_name
 

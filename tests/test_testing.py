@@ -98,7 +98,7 @@ def test_db_keeps_a_test_away_from_the_apps_own_store(app, tmp_path, work):
     task = app.task(name="t")(lambda: None)
     real = task.using(delay=60).enqueue()
     work(app)
-    eventually(app.client.store.peers)
+    eventually(app.client.store.workers)
     with pytest.raises(StoreError, match="a worker is running"), testing.clock(app):
         pass
     with testing.clock(app, db=tmp_path / "test.db") as t:

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from betimes.app import App
-    from betimes.clock import Clock
-    from betimes.current import CurrentJob, current_connection, current_job
-    from betimes.errors import (
+    from betimes.execution.context import CurrentJob, current_connection, current_job
+    from betimes.model.clock import Clock
+    from betimes.model.errors import (
         BetimesError,
         InvalidJob,
         JobNotFound,
@@ -17,30 +17,30 @@ if TYPE_CHECKING:
         TooLate,
         WrongState,
     )
-    from betimes.job import Job
+    from betimes.model.job import Job
+    from betimes.model.retries import Fail, Retry
     from betimes.pipeline.checkpoint import Checkpoint
     from betimes.pipeline.feed import Feed
     from betimes.pipeline.pipeline import Pipeline
     from betimes.pipeline.report import Report, StageReport
     from betimes.pipeline.signals import Instead, Stop, WorkerLost, current_worker
-    from betimes.retries import Fail, Retry
-    from betimes.task import PreparedJob, Task
+    from betimes.tasks.task import PreparedJob, Task
 else:
     # Names load on first use, so that pipelines and their worker processes never load the store.
     _HOMES = {
         "app": "App",
-        "clock": "Clock",
-        "current": "CurrentJob current_connection current_job",
-        "errors": "BetimesError InvalidJob JobNotFound KeyHeld StoreBusy StoreError TooLate "
+        "execution.context": "CurrentJob current_connection current_job",
+        "model.clock": "Clock",
+        "model.errors": "BetimesError InvalidJob JobNotFound KeyHeld StoreBusy StoreError TooLate "
         "WrongState",
-        "job": "Job",
+        "model.job": "Job",
+        "model.retries": "Fail Retry",
         "pipeline.checkpoint": "Checkpoint",
+        "pipeline.feed": "Feed",
         "pipeline.pipeline": "Pipeline",
         "pipeline.report": "Report StageReport",
         "pipeline.signals": "Instead Stop WorkerLost current_worker",
-        "pipeline.feed": "Feed",
-        "retries": "Fail Retry",
-        "task": "PreparedJob Task",
+        "tasks.task": "PreparedJob Task",
     }
 
     def __getattr__(name):

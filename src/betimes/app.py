@@ -7,27 +7,27 @@ from datetime import datetime
 from types import MappingProxyType
 from typing import Any, ParamSpec, TypeVar, Unpack, overload
 
-from betimes import references
-from betimes.client import Client
-from betimes.clock import Clock
-from betimes.connections import Connection
-from betimes.errors import InvalidJob, shown
-from betimes.failures import with_hook
-from betimes.holding import names_for
-from betimes.job import Job
-from betimes.jobs import AsyncJobs, Jobs
-from betimes.options import check_integer
+from betimes.client.client import Client
+from betimes.client.connections import Connection
+from betimes.client.job_options import check_integer
+from betimes.model.clock import Clock
+from betimes.model.errors import InvalidJob, shown
+from betimes.model.job import Job
+from betimes.model.times import Duration, duration, to_datetime
+from betimes.operations.holds import names_for
+from betimes.operations.jobs import AsyncJobs, Jobs
 from betimes.pipeline.pipeline import Pipeline
 from betimes.store import NewJob, holds
 from betimes.store.shifting import give_back_time
-from betimes.task import BatchTask, Definition, PipelineTask, PreparedJob, Task
-from betimes.task_options import JobOptions, TaskOptions, pipeline_settings, task_settings
-from betimes.times import Duration, duration, to_datetime
+from betimes.tasks import pickling
+from betimes.tasks.on_failure import with_hook
+from betimes.tasks.options import PipelineOptions, TaskOptions, pipeline_spec, task_spec
+from betimes.tasks.task import BaseTask, BatchTask, PipelineTask, PreparedJob, Task
 
 P = ParamSpec("P")
 R = TypeVar("R")
 T = TypeVar("T")
-D = TypeVar("D", bound=Definition[...])
+D = TypeVar("D", bound=BaseTask[...])
 
 DEFAULT_WITHIN = 0.05
 MAX_BATCH = 100_000
@@ -45,9 +45,9 @@ class App:
         self, db: str | os.PathLike[str] | None = None, *, clock: Clock | None = None
     ) -> None:
         self.client = Client(db, clock or Clock())
-        self._tasks: dict[str, Definition[...]] = {}
-        self._by_any_name: dict[str, Definition[...]] = {}
-        self.tasks: Mapping[str, Definition[...]] = MappingProxyType(self._tasks)
+        self._tasks: dict[str, BaseTask[...]] = {}
+        self._by_any_name: dict[str, BaseTask[...]] = {}
+        self.tasks: Mapping[str, BaseTask[...]] = MappingProxyType(self._tasks)
         self.jobs = Jobs(self.client)
         self.ajobs = AsyncJobs(self.jobs)
 
@@ -93,10 +93,10 @@ class App:
         - `on_failure`: a function or task that is given each job that fails for good.
         """
 
-        def register(handler: Any) -> Definition[...]:
+        def register(handler: Any) -> BaseTask[...]:
             if not callable(handler):
                 raise TypeError(f"app.task takes a function, not {shown(handler)}; use name=")
-            settings = task_settings(self, self.client, handler, options)
+            settings = task_spec(self, self.client, handler, options)
             settings, hook = with_hook(settings, options.get("on_failure"))
             if batch is not None:
                 if settings.schedule is not None:
@@ -112,19 +112,19 @@ class App:
         return register if handler is None else register(handler)
 
     def pipeline(
-        self, name: str, pipeline: Pipeline[T, Any], **options: Unpack[JobOptions]
+        self, name: str, pipeline: Pipeline[T, Any], **options: Unpack[PipelineOptions]
     ) -> PipelineTask[T]:
         """Put a pipeline behind durable jobs: each job is one input, enqueued as a task's would be.
 
         A job is done when everything made from it has left the last stage. An error fails its
         attempt, and the retry starts at the first stage. The options are those of `task`.
         """
-        settings = pipeline_settings(self, self.client, name, pipeline, options)
+        settings = pipeline_spec(self, self.client, name, pipeline, options)
         settings, hook = with_hook(settings, options.get("on_failure"))
         return self._add(PipelineTask(settings, pipeline), hook)
 
-    def _add(self, task: D, hook: Definition[...] | None) -> D:
-        added: list[Definition[...]] = [task] if hook is None else [task, hook]
+    def _add(self, task: D, hook: BaseTask[...] | None) -> D:
+        added: list[BaseTask[...]] = [task] if hook is None else [task, hook]
         for name in (name for each in added for name in each.names):
             if name in self._by_any_name:
                 raise ValueError(f"a task named {name!r} exists; give this one another name")
@@ -133,12 +133,12 @@ class App:
             self._by_any_name |= dict.fromkeys(each.names, each)
         return task
 
-    def task_for(self, name: str) -> Definition[...] | None:
+    def task_for(self, name: str) -> BaseTask[...] | None:
         """The task that runs jobs stored under a name: its own, or one of its aliases."""
         return self._by_any_name.get(name)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return references.load_app, (*references.find(self), self.client.store.address)
+        return pickling.load_app, (*pickling.find(self), self.client.store.address)
 
     def enqueue_many(
         self, prepared: Iterable[PreparedJob], *, connection: Connection = None
@@ -163,15 +163,15 @@ class App:
         store = self.client.store
         with ExitStack() as stack:
             if not read_only:
-                stack.enter_context(store.turn(leaves_gap=False))
+                stack.enter_context(store.wait_to_write(leaves_gap=False))
             yield stack.enter_context(store.connect("read" if read_only else "synced"))
 
     def hold(self, task: str | None = None) -> None:
         """Start no more jobs, or none of one task, until `release`. Jobs can still be added."""
         store = self.client.store
         names = names_for(store, self.tasks, task)
-        with store.edit() as edit:
-            holds.place(edit, names)
+        with store.transaction() as tx:
+            holds.place(tx, names)
 
     def release(self, task: str | None = None, *, shift: bool = False) -> int:
         """End the hold that `hold` made with the same `task`.
@@ -182,8 +182,8 @@ class App:
         store = self.client.store
         names = names_for(store, self.tasks, task)
         count = give_back_time(store, names) if shift else 0
-        with store.edit() as edit:
-            holds.lift(edit, names)
+        with store.transaction() as tx:
+            holds.lift(tx, names)
         return count
 
     def holds(self) -> dict[str | None, datetime]:
@@ -198,7 +198,7 @@ class App:
 
     def now(self) -> datetime:
         """The time by the store's clock, in UTC."""
-        return to_datetime(self.client.store.now(self.client.link(None, writes=False)))
+        return to_datetime(self.client.store.now(self.client.caller_connection(None, writes=False)))
 
     def close(self) -> None:
         """Close the store's connections. They open again if the app is used again."""

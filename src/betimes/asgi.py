@@ -12,15 +12,15 @@ from weakref import WeakKeyDictionary
 from starlette.types import Receive, Scope, Send
 
 from betimes.app import App
-from betimes.clock import SECOND
-from betimes.errors import StoreError
-from betimes.intake import http_intake
+from betimes.model.clock import SECOND
+from betimes.model.errors import StoreError
+from betimes.model.times import Duration, duration
 from betimes.monitor.pulse import Pulse
-from betimes.offers import announce
-from betimes.pipeline.loops import running_loop
+from betimes.operations.requests import http_intake
+from betimes.pipeline.runtime.loops import running_loop
 from betimes.server import Server
 from betimes.server.problems import problem
-from betimes.times import Duration, duration
+from betimes.tasks.registry import announce
 from betimes.webhooks import addresses
 from betimes.worker import Worker
 from betimes.worker.worker import DEFAULT_LEASE
@@ -82,7 +82,7 @@ class Api:
     def _start(self) -> Server:
         """At the first request, when the app has all its tasks and its store may be opened."""
         app = self._app
-        intake = http_intake(app, self._allow_hosts)
+        intake = http_intake(app.client.store, app.tasks.values(), self._allow_hosts)
         return Server(app, intake, self._token, lambda: _pulses.get(app))
 
 

@@ -8,19 +8,21 @@ from contextlib import ExitStack, contextmanager
 from datetime import datetime, timedelta
 from typing import Any
 
-from betimes import calls
 from betimes.app import App
-from betimes.clock import DAY, Clock
-from betimes.errors import InvalidJob, StoreBusy, StoreError
-from betimes.holding import extend_to_aliases
-from betimes.pipeline.loops import within
-from betimes.pipeline.tickets import Failure
-from betimes.retries import Retry
-from betimes.store import Claim, Outcome, Want, changes, queues
-from betimes.task import BatchTask, Definition, Task
-from betimes.times import Duration, duration, instant, to_datetime
-from betimes.worker.attempt import Attempt, Rules, Umpire
-from betimes.worker.ticker import Ticker
+from betimes.execution import executor
+from betimes.execution.outcome import Attempt, Rules, Umpire
+from betimes.model.clock import DAY, Clock
+from betimes.model.errors import InvalidJob, StoreBusy, StoreError
+from betimes.model.retries import Retry
+from betimes.model.times import Duration, duration, instant, to_datetime
+from betimes.operations.holds import extend_to_aliases
+from betimes.pipeline.runtime.loops import within
+from betimes.pipeline.runtime.tickets import Failure
+from betimes.store import Claim, ClaimRequest, Outcome, apply
+from betimes.store.rules.routes import Kind
+from betimes.store.serving import served_by_workers
+from betimes.tasks.task import BaseTask, BatchTask, Task
+from betimes.worker.maintenance.cron import CronScheduler
 
 __all__ = ["VirtualClock", "clock"]
 
@@ -43,7 +45,7 @@ def clock(
             stack.callback(app.client.redirect, app.client.store.address)
             app.client.redirect(os.fspath(db))
         store = app.client.store
-        if queues.served_by_workers(store):
+        if served_by_workers(store):
             raise StoreError(f"a worker is running on {store.location}; give the test its own db")
         now = store.now()
         yield VirtualClock(app, now if start is None else instant(start, now), raises, stack)
@@ -61,12 +63,12 @@ class VirtualClock:
             kind + name: task
             for task in app.tasks.values()
             for name in task.names
-            for kind in (queues.TASK, queues.ALONE)
+            for kind in (Kind.TASK, Kind.ISOLATED)
         }
         self._next_starts: dict[str, int] = {}
         self._umpires: dict[str, Umpire] = {}
-        stack.callback(app.client.pin, None)
-        app.client.pin(self._clock)
+        stack.callback(app.client.set_test_clock, None)
+        app.client.set_test_clock(self._clock)
         self._worker = self._store.join(DAY, sorted(self._tasks), lambda: None)
         stack.callback(self._store.leave, self._worker)
         # One loop for all async handlers, on a thread, since the test may be running its own.
@@ -74,7 +76,7 @@ class VirtualClock:
         self._loop = asyncio.Runner()
         stack.callback(lambda: self._thread.submit(self._loop.close).result())
         extend_to_aliases(self._store, app.tasks.values())
-        self._ticker = Ticker(app.client, app.tasks.values(), watch=DAY)
+        self._ticker = CronScheduler(app.client, app.tasks.values(), watch=DAY)
         self._ticker.deploy()
 
     @property
@@ -108,7 +110,7 @@ class VirtualClock:
                 continue
             starts = {
                 queue: max(head, self._next_starts.get(self._tasks[queue].name, 0))
-                for queue, head in self._store.heads(until).items()
+                for queue, head in self._store.next_due(until).items()
                 if queue in self._tasks
             }
             if due := {queue: start for queue, start in starts.items() if start <= self._now}:
@@ -123,20 +125,20 @@ class VirtualClock:
     def _run_first(self, due: dict[str, int]) -> bool:
         first = min(due.values())
         tied = [queue for queue in due if due[queue] == first]
-        wants = [Want(queue, _size(self._tasks[queue]), 0) for queue in tied]
+        wants = [ClaimRequest(queue, _size(self._tasks[queue]), 0) for queue in tied]
         taken = zip(self._store.claim(self._worker, wants, self._now), tied, strict=True)
         ranked = sorted((each for each in taken if each[0]), key=lambda each: each[0][0].id)
         if others := [Outcome(claim, "unstarted") for claims, _ in ranked[1:] for claim in claims]:
-            self._store.settle(others)
+            self._store.complete(others)
         for claims, queue in ranked[:1]:
             task = self._tasks[queue]
-            if rate := task.settings.rate:
+            if rate := task.spec.rate:
                 self._next_starts[task.name] = self._now + rate.gap * len(claims)
             if (errors := self._attempt(task, claims)) and self._raises:
                 raise errors[0]
         return bool(ranked)
 
-    def _attempt(self, task: Definition[...], claims: list[Claim]) -> list[BaseException]:
+    def _attempt(self, task: BaseTask[...], claims: list[Claim]) -> list[BaseException]:
         result = error = None
         try:
             result = self._call(task, claims)
@@ -154,22 +156,22 @@ class VirtualClock:
         for claim in claims:
             umpire.judge(Attempt(claim, umpire, started_at=self._now, failure=failure), result)
         if error is not None or not rules.records_success:
-            changes.settle(self._store, outcomes)
+            apply.complete(self._store, outcomes)
         if error is not None and not isinstance(error, Exception):
             raise error
         is_asked_for = isinstance(error, Retry) and outcomes[0].kind == "retry"
         return [] if error is None or is_asked_for else [error]
 
-    def _call(self, task: Definition[...], claims: list[Claim]) -> Any:
+    def _call(self, task: BaseTask[...], claims: list[Claim]) -> Any:
         if not isinstance(task, Task | BatchTask):
-            return calls.call_alone(task, claims[0])
+            return executor.call_alone(task, claims[0])
         work = claims if isinstance(task, BatchTask) else claims[0]
-        if task.settings.mode != "async":
-            return calls.call(task, work)
-        coroutine = within(task.settings.timeout, calls.acall(task, work))
+        if task.spec.mode != "async":
+            return executor.call(task, work)
+        coroutine = within(task.spec.timeout, executor.acall(task, work))
         result = self._thread.submit(self._loop.run, coroutine).result()
         return None if isinstance(task, BatchTask) else result
 
 
-def _size(task: Definition[...]) -> int:
+def _size(task: BaseTask[...]) -> int:
     return task.size if isinstance(task, BatchTask) else 1

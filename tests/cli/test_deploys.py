@@ -47,7 +47,7 @@ def test_a_draining_worker_runs_what_is_due_of_its_tasks_and_exits(site):
     result = site.run("worker", VILLAGE, "--drain", "--only", "mark", env={"BETIMES_ONLY": "x"})
     assert result.returncode == 0 and site.jobs.count(state="done") == 20
     result = site.run("worker", VILLAGE, env={"BETIMES_DRAIN": "1", "BETIMES_ONLY": "mark,relay"})
-    assert result.returncode == 0 and site.app.client.store.peers() == []
+    assert result.returncode == 0 and site.app.client.store.workers() == []
     assert [job.task for job in site.jobs.list(state="scheduled")] == ["single", "mark"]
 
 

@@ -67,9 +67,9 @@ def test_a_worker_whose_id_was_given_out_again_leaves_it_to_its_new_owner(url):
     worker = ours.join(10**7, [], lambda: None)
     query(url, "TRUNCATE betimes.workers RESTART IDENTITY")
     assert theirs.join(10**7, [], lambda: None) == worker
-    assert ours.beat(worker) == []
+    assert ours.heartbeat(worker) == []
     ours.leave(worker)
-    assert [(peer.id, peer.beats) for peer in theirs.beat(worker)] == [(worker, 1)]
+    assert [(peer.id, peer.beats) for peer in theirs.heartbeat(worker)] == [(worker, 1)]
     theirs.leave(worker)
 
 

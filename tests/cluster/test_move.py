@@ -8,7 +8,7 @@ import pytest
 
 from betimes import App, Retry, StoreError, current_job, testing
 from betimes.store import Filter
-from betimes.store.move import move
+from betimes.store.transfer import move
 from tests.support import eventually
 from tests.support.site import Site
 

@@ -14,7 +14,7 @@ import pytest
 from betimes import App, BetimesError, testing
 from betimes.counter import reports, salts, sites, tidying
 from betimes.counter.engine import FOLD, Engine
-from betimes.counter.fold import MOST_VALUES, fold
+from betimes.counter.fold import MAX_VALUES, fold
 from betimes.counter.hits import DETAILS, tallied
 from tests.support import eventually
 from tests.support.databases import postgresql_program
@@ -89,7 +89,7 @@ def test_100000_pages_and_referrers_overflow_into_other_with_totals_intact(engin
     assert report(engine, shop, "day") == {DAY: (100_001, 2_000)}
     for by, first in (("page", "/0"), ("referrer", "0.example")):
         rows = report(engine, shop, by)
-        assert len(rows) == MOST_VALUES + 1 and sum(v for v, _ in rows.values()) == 100_001
+        assert len(rows) == MAX_VALUES + 1 and sum(v for v, _ in rows.values()) == 100_001
         assert (rows[first], rows["other"]) == ((2, 1), (98_000, 1_960))
 
 

@@ -24,7 +24,7 @@ def pool():
 
 
 def warm_up(barrier):
-    import_module("betimes.pipeline.guest")
+    import_module("betimes.pipeline.backends.executor.remote")
     barrier.wait(60)
 
 

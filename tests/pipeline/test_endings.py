@@ -201,13 +201,13 @@ def test_a_worker_that_dies_in_the_middle_of_50_mb_is_replaced(tmp_path, directi
         """Make this worker process die halfway through its next large message."""
         from contextlib import nullcontext
 
-        from betimes.pipeline import parcels
+        from betimes.pipeline.backends import serialization
 
-        send, read = parcels.send, parcels._read
+        send, read = serialization.send, serialization._read
 
         def half_send(link, data):
             if len(data) > 10**7:
-                link.sendall(parcels._LENGTH.pack(len(data)) + data[: len(data) // 2])
+                link.sendall(serialization._LENGTH.pack(len(data)) + data[: len(data) // 2])
                 os._exit(9)
             send(link, data)
 
@@ -215,7 +215,7 @@ def test_a_worker_that_dies_in_the_middle_of_50_mb_is_replaced(tmp_path, directi
             return read(link, size) if size < 10**7 else (read(link, size // 2), os._exit(9))
 
         if once(tmp_path / "died"):
-            parcels.send, parcels._read = (
+            serialization.send, serialization._read = (
                 (half_send, read) if direction == "send" else (send, half_read)
             )
         return nullcontext()

@@ -11,7 +11,7 @@ from collections import deque
 import pytest
 
 from betimes import Pipeline
-from betimes.pipeline.channel import LARGEST_BUFFER, Channel
+from betimes.pipeline.runtime.channel import MAX_BUFFER, Channel
 from tests.support import eventually
 
 
@@ -58,7 +58,7 @@ def read_ahead(stream):
 def test_a_stalled_consumer_bounds_the_read_ahead(stage, buffer):
     with stage(abs, workers=2, **buffer).stream(itertools.count()) as stream:
         taken = len(list(itertools.islice(stream, 300)))
-        inbox = buffer.get("buffer", LARGEST_BUFFER)
+        inbox = buffer.get("buffer", MAX_BUFFER)
         assert read_ahead(stream) - taken <= 4 * inbox
 
 
@@ -69,7 +69,7 @@ def test_a_stuck_first_item_bounds_an_ordered_run(holding, tmp_path, buffer):
     reader = threading.Thread(target=lambda: results.extend(itertools.islice(stream, 50)))
     reader.start()
     eventually(lambda: list(tmp_path.glob("held-0")))
-    assert read_ahead(stream) <= buffer.get("buffer", LARGEST_BUFFER) + 3 and not results
+    assert read_ahead(stream) <= buffer.get("buffer", MAX_BUFFER) + 3 and not results
     (tmp_path / "go").touch()
     reader.join()
     stream.close()

@@ -10,9 +10,9 @@ import pytest
 from starlette.testclient import TestClient
 
 from betimes.asgi import Api
-from betimes.clock import SECOND
+from betimes.model.clock import SECOND
 from betimes.server.ui import pages
-from betimes.store import Outcome, Want
+from betimes.store import ClaimRequest, Outcome
 from tests.support.metrics import Scrape
 from tests.support.site import Site
 
@@ -52,10 +52,10 @@ def send_to_each(site, path, fields, headers=None):
 def end_attempts(app, queue, kind, error="OSError: down"):
     store = app.client.store
     worker = store.join(60 * SECOND, [], lambda: None)
-    [claims] = store.claim(worker, [Want(queue, 1000, 0)], store.now())
+    [claims] = store.claim(worker, [ClaimRequest(queue, 1000, 0)], store.now())
     now = store.now()
     ends = [Outcome(c, kind, now, now, error=error, retry_at=now + 3600 * SECOND) for c in claims]
-    assert store.settle(ends) == len(claims) > 0
+    assert store.complete(ends) == len(claims) > 0
     store.leave(worker)
 
 
@@ -112,7 +112,7 @@ def test_retry_all_takes_once_the_jobs_that_its_list_matched(nodes):
 
 
 def test_a_long_list_is_counted_on_request_before_it_can_be_retried(app, monkeypatch):
-    monkeypatch.setattr(pages, "MOST_COUNTED", 3)
+    monkeypatch.setattr(pages, "MAX_COUNTED", 3)
     task = app.task(name="mark")(lambda: None)
     app.enqueue_many(task.prepare() for _ in range(5))
     end_attempts(app, "task:mark", "failed")

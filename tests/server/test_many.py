@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from betimes import App, StoreBusy
-from betimes.intake import http_intake
+from betimes.operations.requests import http_intake
 from betimes.server.accept import Acceptor
 from tests.support import eventually
 from tests.support.connections import connect, sql
@@ -61,7 +61,9 @@ def test_requests_that_share_a_commit_wait_for_a_silent_store_only_once(app):
         raise StoreBusy("it did not answer in time")
 
     app.task(name="known")(lambda: None)
-    acceptor = Acceptor(app.client, replace(http_intake(app), elsewhere=silent))
+    acceptor = Acceptor(
+        app.client, replace(http_intake(app.client.store, app.tasks.values()), elsewhere=silent)
+    )
 
     async def post():
         calls = [acceptor.json(b'{"task": "%s"}' % name, None) for name in (b"known", b"other")]

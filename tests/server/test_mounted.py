@@ -81,7 +81,7 @@ def test_the_dashboard_works_under_a_prefix_and_a_stop_lets_its_job_finish(site,
         assert 404 not in statuses and page.context.cookies()[0]["path"] == "/ops/jobs/ui"
     eventually((site.folder / "begun").exists)
     shop.stop()
-    assert site.jobs.get(1).state == "done" and site.app.client.store.peers() == []
+    assert site.jobs.get(1).state == "done" and site.app.client.store.workers() == []
 
 
 def test_an_api_is_not_mounted_open_by_accident(app):

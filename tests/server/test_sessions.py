@@ -6,8 +6,8 @@ from urllib.parse import urlencode
 
 from betimes.counter.access import StoredSessions
 from betimes.counter.database import Database
-from betimes.server.ui.sessions import ReceiptSessions
-from betimes.web.access import MOST_COOKIES
+from betimes.server.ui.sessions import IdempotencySessions
+from betimes.web.access import MAX_COOKIES
 from tests.counter.support import Counter
 from tests.support.browser import chromium
 from tests.support.site import Site, on_both_stores
@@ -53,7 +53,7 @@ def test_two_dashboards_on_one_host_keep_their_own_sessions(tmp_path):
         homes = [f"http://127.0.0.1:{server.port}/ui" for server in servers]
         leftovers = [
             {"name": f"betimes_{n:08x}", "value": f"{n}.x.x", "url": f"{homes[0]}/"}
-            for n in range(MOST_COOKIES + 5)
+            for n in range(MAX_COOKIES + 5)
         ]
         page.context.add_cookies(leftovers)
         for home in homes:
@@ -63,7 +63,7 @@ def test_two_dashboards_on_one_host_keep_their_own_sessions(tmp_path):
             with page.expect_navigation():
                 page.get_by_role("button", name="Sign in").click()
         assert [page.goto(home).status for home in homes] == [200, 200]
-        assert len(page.context.cookies()) == MOST_COOKIES
+        assert len(page.context.cookies()) == MAX_COOKIES
         with page.expect_navigation():
             page.get_by_role("button", name="Sign out").click()
         assert [page.goto(home).status for home in homes] == [200, 401]
@@ -71,7 +71,7 @@ def test_two_dashboards_on_one_host_keep_their_own_sessions(tmp_path):
 
 def test_the_dashboards_ended_sessions_leave_the_store(either):
     store, now = either.client.store, int(time.time())
-    sessions = ReceiptSessions(store)
+    sessions = IdempotencySessions(store)
     for id, until in {"expired": now - 5, "signed out": now + 60, "live": now + 60}.items():
         sessions.add(id, until)
     sessions.remove("signed out")

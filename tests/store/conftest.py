@@ -1,6 +1,6 @@
 import pytest
 
-from betimes.clock import SECOND
+from betimes.model.clock import SECOND
 from betimes.store import open_store
 from tests.support import databases
 

@@ -1,9 +1,9 @@
 import msgspec
 from msgspec.structs import replace
 
-from betimes.clock import HOUR, SECOND
-from betimes.cron import Plan, Schedule
-from betimes.store import NewJob, Want
+from betimes.model.clock import HOUR, SECOND
+from betimes.store import ClaimRequest, NewJob
+from betimes.tasks.cron import Plan, Schedule
 from tests.support.clocks import START
 
 NOW = START * SECOND
@@ -24,7 +24,7 @@ def add(store, *jobs):
 
 def claim(store, worker, limit=100, ahead=0, within=0, queue="task:a"):
     until = store.clock.now() + within * SECOND
-    return store.claim(worker, [Want(queue, limit, ahead)], until)[0]
+    return store.claim(worker, [ClaimRequest(queue, limit, ahead)], until)[0]
 
 
 def ids(things):
@@ -32,7 +32,7 @@ def ids(things):
 
 
 def peer(store, worker):
-    return next(peer for peer in store.peers() if peer.id == worker)
+    return next(peer for peer in store.workers() if peer.id == worker)
 
 
 def assert_has_lanes_holds_and_schedules(app):

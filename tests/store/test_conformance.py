@@ -6,10 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from betimes import App, InvalidJob, KeyHeld, TooLate, WrongState
-from betimes.clock import DAY, HOUR, SECOND
-from betimes.store import Filter, Named, Once, Outcome, controls
-from betimes.store.changes import change, change_once, update_setting
+from betimes.model.clock import DAY, HOUR, SECOND
+from betimes.store import Filter, IdempotentAdd, IdempotentCall, Outcome
+from betimes.store.apply import change, change_once, update_setting
 from betimes.store.records import Pruned
+from betimes.store.rules import controls
 from tests.store.support import FAR, NOW, add, claim, ids, job, peer
 
 
@@ -27,7 +28,7 @@ def test_batches_of_any_size_keep_their_order(store, worker, count):
     added = add(store, *(job(payload=str(number)) for number in range(count)))
     claims = claim(store, worker, limit=1000)
     assert [(c.id, c.payload) for c in claims] == [(id, str(n)) for n, id in enumerate(added)]
-    assert store.settle([Outcome(each, "done") for each in claims]) == count
+    assert store.complete([Outcome(each, "done") for each in claims]) == count
 
 
 def test_ids_are_not_reused_after_a_delete(store):
@@ -38,7 +39,7 @@ def test_ids_are_not_reused_after_a_delete(store):
 
 def test_ids_are_not_reused_after_pruning(store, worker):
     [first] = add(store, job(retain=0))
-    store.settle([Outcome(claim(store, worker)[0], "done")])
+    store.complete([Outcome(claim(store, worker)[0], "done")])
     assert store.prune(10).count == 1 and add(store, job())[0] > first
 
 
@@ -68,7 +69,7 @@ def test_keep_replace_and_once(store, worker):
     assert [store.get(id).state for id in (first, second, third)] == ["cancelled"] * 2 + [
         "scheduled"
     ]
-    store.settle([Outcome(each, "done") for each in claim(store, worker)])
+    store.complete([Outcome(each, "done") for each in claim(store, worker)])
     assert add(store, job(key="k", if_exists="once")) == [third]
     assert add(store, job(key="k", if_exists="keep"))[0] > third
 
@@ -80,14 +81,14 @@ def test_a_key_means_its_holder_then_its_newest_unfinished_then_its_newest(store
     assert store.get("k").id == second
     change(store, "k", controls.cancel)
     assert store.get("k").id == first
-    store.settle([Outcome(running, "done")])
+    store.complete([Outcome(running, "done")])
     assert store.get("k").id == second
 
 
 def test_a_paused_job_holds_its_key_and_a_retrying_one_does_not(store, worker):
     add(store, job(key="paused"), job(key="retrying"))
     change(store, "paused", controls.pause)
-    store.settle([Outcome(each, "retry", retry_at=FAR) for each in claim(store, worker)])
+    store.complete([Outcome(each, "retry", retry_at=FAR) for each in claim(store, worker)])
     add(store, job(key="retrying"))
     with pytest.raises(KeyHeld):
         add(store, job(key="paused"))
@@ -118,7 +119,8 @@ def test_large_payloads_arrive_whole_in_bounded_claims_and_pages(store, worker):
 def test_many_large_results_are_recorded_whole(store, worker):
     added, result = add(store, *[job()] * 30), f'"{"é" * 500_000}"'
     assert (
-        store.settle([Outcome(each, "done", result=result) for each in claim(store, worker)]) == 30
+        store.complete([Outcome(each, "done", result=result) for each in claim(store, worker)])
+        == 30
     )
     assert {store.get(id).result for id in added} == {result}
 
@@ -150,7 +152,7 @@ def test_racing_workers_and_cancels_give_each_job_to_one(store, connect, join):
 def test_outcomes_are_recorded(store, worker):
     done, failed, retried = add(store, job(), job(), job())
     a, b, c = claim(store, worker)
-    store.settle(
+    store.complete(
         [
             Outcome(a, "done", 1, 2, result='""'),
             Outcome(b, "failed", 3, 4, error="no"),
@@ -179,16 +181,16 @@ def test_a_stale_claim_changes_nothing(store, join, kind):
             assert claim(store, old) == []
             assert claim(store, new)[0].attempt == 1
         before = store.get(id)
-        assert store.settle([Outcome(stale, kind, error="stale")]) == 0
+        assert store.complete([Outcome(stale, kind, error="stale")]) == 0
         assert store.get(id) == before
 
 
 def test_an_outcome_that_is_sent_twice_counts_once(store, worker):
     [id] = add(store, job())
     outcome = Outcome(claim(store, worker)[0], "retry", retry_at=NOW)
-    assert store.settle([outcome]) == 1
+    assert store.complete([outcome]) == 1
     claim(store, worker)
-    assert store.settle([outcome]) == 0
+    assert store.complete([outcome]) == 0
     assert store.get(id).state == "running"
 
 
@@ -197,7 +199,7 @@ def test_a_job_handed_back_is_as_it_was_unless_its_key_has_moved_on(store, worke
     before = store.get(same)
     claims = claim(store, worker)
     [newer] = add(store, job(key="moved"))
-    store.settle([Outcome(each, "unstarted") for each in claims])
+    store.complete([Outcome(each, "unstarted") for each in claims])
     assert store.get(same) == before
     assert not store.get(moved).holds_key
     assert store.get("moved").id == newer
@@ -207,7 +209,7 @@ def test_a_worker_that_has_beaten_since_is_not_evicted(store, worker):
     add(store, job())
     claim(store, worker)
     seen = peer(store, worker)
-    assert [each.beats for each in store.beat(worker)] == [seen.beats + 1]
+    assert [each.beats for each in store.heartbeat(worker)] == [seen.beats + 1]
     assert store.evict(seen) is None
     assert store.count(Filter(state="running")) == 1
 
@@ -221,7 +223,7 @@ def test_a_tasks_job_that_is_interrupted_twice_moves_to_a_queue_of_its_own(store
         ("alone:a", True),
     ):
         worker = join()
-        assert queue in store.heads(FAR)
+        assert queue in store.next_due(FAR)
         assert ids(claim(store, worker, queue=queue)) == [id]
         assert ids(claim(store, worker, queue="url:http://a:80")) == [hook]
         store.evict(peer(store, worker)) if is_crash else store.leave(worker)
@@ -234,7 +236,7 @@ def test_leaving_frees_jobs_and_the_id_is_not_reused(store, join):
     claim(store, first)
     assert store.leave(first) == 1
     assert (store.get(id).state, store.get(id).attempt) == ("scheduled", 0)
-    assert store.beat(first) == []
+    assert store.heartbeat(first) == []
     assert join() > first
 
 
@@ -261,7 +263,7 @@ def test_pruning_takes_only_done_and_cancelled_jobs_past_their_time(store, worke
     done, failed, longer = add(store, job(), job(), job(retain=2 * HOUR))
     kinds = ("done", "failed", "done")
     claims = claim(store, worker)
-    store.settle([Outcome(c, k, NOW, NOW) for c, k in zip(claims, kinds, strict=True)])
+    store.complete([Outcome(c, k, NOW, NOW) for c, k in zip(claims, kinds, strict=True)])
     cancelled, waiting = add(store, job(), job())
     change(store, cancelled, controls.cancel)
     time.advance(3599)
@@ -273,12 +275,16 @@ def test_pruning_takes_only_done_and_cancelled_jobs_past_their_time(store, worke
 
 
 def once(key):
-    return Once(key, b"\0digest", lambda result, now: (200, repr(result).encode() + b"\0\xff"))
+    return IdempotentCall(
+        key, b"\0digest", lambda result, now: (200, repr(result).encode() + b"\0\xff")
+    )
 
 
 def test_a_named_request_takes_effect_once_among_racing_handles(store, connect):
     def send(_):
-        return connect().add([Named([job()], once("a")), [job()], Named([job()], once("a"))])
+        return connect().add(
+            [IdempotentAdd([job()], once("a")), [job()], IdempotentAdd([job()], once("a"))]
+        )
 
     with ThreadPoolExecutor(4) as pool:
         answers = list(pool.map(send, range(8)))
@@ -288,11 +294,11 @@ def test_a_named_request_takes_effect_once_among_racing_handles(store, connect):
 
 def test_a_receipt_and_its_effect_are_stored_together_or_not_at_all(store):
     [id] = add(store, job(60))
-    broken = Once("a", b"", lambda result, now: 1 / 0)
+    broken = IdempotentCall("a", b"", lambda result, now: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         change_once(store, id, controls.cancel, broken)
     with pytest.raises(ZeroDivisionError):
-        store.add([Named([job()], broken)])
+        store.add([IdempotentAdd([job()], broken)])
     assert store.receipt("a") is None and store.count(Filter(state="scheduled")) == 1
     first = change_once(store, id, controls.shift(SECOND), once("a"))
     assert change_once(store, id, controls.shift(SECOND), once("a")) == first
@@ -345,12 +351,17 @@ def test_pruning_takes_few_large_jobs_at_a_time(store, worker):
     add(store, *[job(retain=0, payload=text)] * 10, *[job(retain=0)] * 10)
     while claims := claim(store, worker):
         results = [None if each.payload == text else text for each in claims]
-        store.settle([Outcome(c, "done", result=r) for c, r in zip(claims, results, strict=True)])
+        store.complete([Outcome(c, "done", result=r) for c, r in zip(claims, results, strict=True)])
     assert [store.prune(100) for _ in range(3)] == [Pruned(9, True)] * 2 + [Pruned(2, False)]
 
 
 def test_pruning_takes_few_large_receipts_at_a_time(store, time):
-    store.add([Named([], Once(f"{n}", b"", lambda *_: (200, bytes(3_000_000)))) for n in range(4)])
+    store.add(
+        [
+            IdempotentAdd([], IdempotentCall(f"{n}", b"", lambda *_: (200, bytes(3_000_000))))
+            for n in range(4)
+        ]
+    )
     time.advance(86_400)
     assert [store.prune(100) for _ in range(2)] == [Pruned(3, True), Pruned(1, False)]
 
@@ -360,7 +371,7 @@ def test_replace_cancels_every_waiting_job_of_its_key(store, worker):
     for kind in ("retry", "retry", "unstarted"):
         waiting += add(store, job(key="k", queue=f"task:{len(waiting)}"))
         [taken] = claim(store, worker, queue=f"task:{len(waiting) - 1}")
-        store.settle([Outcome(taken, kind, retry_at=FAR)])
+        store.complete([Outcome(taken, kind, retry_at=FAR)])
     change(store, waiting[0], controls.pause)
     [new] = add(store, job(key="k", if_exists="replace"))
     assert [store.get(id).state for id in (*waiting, new)] == ["cancelled"] * 3 + ["scheduled"]
@@ -371,7 +382,7 @@ def test_replace_cancels_every_waiting_job_of_its_key(store, worker):
 )
 def test_a_job_that_is_replaced_while_it_runs_never_begins_again(store, join, end):
     old, follower = add(store, job(key="k", lane="a"), job(lane="a"))
-    store.heads(FAR)
+    store.next_due(FAR)
     [running] = claim(store, worker := join())
     # The replacement may be gone by the time that the old job ends.
     change(store, add(store, job(key="k", if_exists="replace"))[0], controls.delete)
@@ -379,16 +390,16 @@ def test_a_job_that_is_replaced_while_it_runs_never_begins_again(store, join, en
         "evicted": lambda: store.evict(peer(store, worker)),
         "left": lambda: store.leave(worker),
         "put back": lambda: store.put_back(worker, [old]),
-    }.get(end, lambda: store.settle([Outcome(running, end, NOW, NOW, retry_at=NOW)]))()
+    }.get(end, lambda: store.complete([Outcome(running, end, NOW, NOW, retry_at=NOW)]))()
     assert store.get(old).state == (end if end in ("done", "failed") else "cancelled")
     assert not store.get(old).holds_key
-    store.heads(FAR)
+    store.next_due(FAR)
     assert ids(claim(store, join())) == [follower]
 
 
 def test_a_retry_for_the_stores_own_trouble_spends_no_attempt(store, worker):
     add(store, job())
-    store.settle([Outcome(claim(store, worker)[0], "retry", retry_at=NOW, spends_attempt=False)])
+    store.complete([Outcome(claim(store, worker)[0], "retry", retry_at=NOW, spends_attempt=False)])
     assert claim(store, worker)[0].attempt == 1
 
 
@@ -403,7 +414,7 @@ def test_only_the_named_jobs_of_that_worker_are_put_back(store, worker, join):
 @pytest.mark.parametrize("limit", [1, 3, 100])
 def test_lanes_are_paged_whole(store, worker, limit):
     added = add(store, *(job(lane=lane) for lane in "abbbbbcdeeffffgh"), job())
-    store.heads(FAR)
+    store.next_due(FAR)
     [running] = claim(store, worker, limit=1)
     pages, after = [], ""
     while page := store.lane_jobs(after, limit):
@@ -415,26 +426,26 @@ def test_lanes_are_paged_whole(store, worker, limit):
 
 def test_a_stored_result_that_is_not_json_hides_no_job(store, worker):
     [id] = add(store, job())
-    store.settle([Outcome(claim(store, worker)[0], "done", result="{oops")])
+    store.complete([Outcome(claim(store, worker)[0], "done", result="{oops")])
     assert store.get(id).job(NOW).result == "{oops"
 
 
 def test_origins_come_in_pages_and_every_page_has_the_other_queues(store):
     origins = [f"url:http://{name}:80" for name in "abcde"]
     add(store, job(), *(job(-n, queue=queue, priority=n) for queue in origins for n in (1, 2)))
-    assert store.heads_page(NOW, "url:", 0) == {"task:a": NOW}
+    assert store.next_due_page(NOW, "url:", 0) == {"task:a": NOW}
     for after, page in (
         ("url:", origins[:2]),
         (origins[1], origins[2:4]),
         (origins[3], origins[4:]),
     ):
         expected = {"task:a": NOW} | dict.fromkeys(page, NOW - 2 * SECOND)
-        assert store.heads_page(NOW, after, 2) == expected
+        assert store.next_due_page(NOW, after, 2) == expected
 
 
 def test_an_error_that_an_earlier_release_stored_is_shown_without_the_urls_secrets(store, worker):
     [id] = add(store, job(url="https://a.example/hooks/s3cretpath"))
     error = "https://a.example answered 404 'no route for /hooks/s3cretpath'"
-    store.settle([Outcome(claim(store, worker)[0], "failed", error=error)])
+    store.complete([Outcome(claim(store, worker)[0], "failed", error=error)])
     [attempt] = (record := store.get(id)).failed_attempts()
     assert record.job(NOW).error == attempt.error == error.replace("hooks/s3cretpath", "***")

@@ -6,9 +6,10 @@ from contextlib import closing, suppress
 import pytest
 
 from betimes import App, WrongState
-from betimes.clock import SECOND
-from betimes.store import Filter, Outcome, Rate, Want, controls
-from betimes.store.changes import change
+from betimes.model.clock import SECOND
+from betimes.store import ClaimRequest, Filter, Outcome, Rate
+from betimes.store.apply import change
+from betimes.store.rules import controls
 from tests.store.support import FAR, NOW, add, ids, job, peer
 from tests.store.support import claim as take
 from tests.support.connections import connect as driver
@@ -16,7 +17,7 @@ from tests.support.connections import connect as driver
 
 def claim(store, worker, **options):
     """As a worker does it."""
-    store.heads(FAR)
+    store.next_due(FAR)
     return take(store, worker, **options)
 
 
@@ -30,17 +31,17 @@ def test_a_lane_gives_out_one_job_at_a_time_by_due_time_whatever_the_priority(st
     )
     [running, first] = claim(store, worker)
     assert ids([running, first]) == [other, early] and claim(store, worker) == []
-    store.settle([Outcome(first, "failed")])
+    store.complete([Outcome(first, "failed")])
     for expected in (late, tied):
         [next] = claim(store, worker)
-        assert next.id == expected and store.settle([Outcome(next, "done")])
+        assert next.id == expected and store.complete([Outcome(next, "done")])
 
 
 def test_retrying_and_unserved_jobs_hold_up_a_lane_and_paused_and_future_ones_do_not(store, worker):
     retrying, _ = add(store, job(-5, lane="a"), job(-4, lane="b", queue="task:unserved"))
-    store.settle([Outcome(each, "retry", retry_at=FAR) for each in claim(store, worker)])
+    store.complete([Outcome(each, "retry", retry_at=FAR) for each in claim(store, worker)])
     add(store, job(60, lane="c"))
-    store.heads(FAR)
+    store.next_due(FAR)
     after_retry, _, free = add(store, job(-9, lane="a"), job(lane="b"), job(lane="c"))
     change(store, retrying, controls.move(NOW + 60 * SECOND, NOW))
     assert ids(claim(store, worker)) == [free]
@@ -51,7 +52,7 @@ def test_retrying_and_unserved_jobs_hold_up_a_lane_and_paused_and_future_ones_do
 def test_a_job_that_was_claimed_ahead_gives_way_to_one_that_is_due_sooner(store, join):
     worker = join()
     for lane, give_up in {
-        "a": lambda claims: store.settle([Outcome(each, "unstarted") for each in claims]),
+        "a": lambda claims: store.complete([Outcome(each, "unstarted") for each in claims]),
         "b": lambda claims: store.evict(peer(store, worker)),
     }.items():
         [first] = add(store, job(1, lane=lane))
@@ -66,7 +67,7 @@ def test_a_job_that_was_claimed_ahead_gives_way_to_one_that_is_due_sooner(store,
 
 def test_a_job_that_is_no_longer_first_is_not_claimed_before_the_turn_has_moved(store, worker):
     [first] = add(store, job(-1, lane="a"))
-    store.heads(FAR)
+    store.next_due(FAR)
     add(store, job(-2, lane="a"))
     assert first not in ids(take(store, worker))
 
@@ -79,7 +80,7 @@ def test_a_lane_does_not_pass_over_a_job_that_a_caller_may_yet_roll_back(url):
     [running] = claim(store, worker, within=1)
     with closing(driver(url)) as connection:
         app.jobs.cancel(second.id, connection=connection)
-        store.settle([Outcome(running, "done")])
+        store.complete([Outcome(running, "done")])
         assert claim(store, worker) == []
         # Closing would roll back too, but does not wait for the server to do it.
         connection.rollback()
@@ -94,7 +95,7 @@ def test_workers_share_a_rate_and_idle_time_earns_no_burst(store, connect, join,
     def starts(number, within):
         handle, worker = workers[number]
         until = time.micros + round(within * SECOND)
-        claims, following = handle.claim_at_rate(worker, Want("task:a", 9, 9), until, rate)
+        claims, following = handle.claim_at_rate(worker, ClaimRequest("task:a", 9, 9), until, rate)
         return [round((at - NOW) / SECOND, 1) for at in (*(c.run_at for c in claims), following)]
 
     assert starts(0, within=2.5) == [0, 1, 2, 3]
@@ -130,11 +131,11 @@ def test_no_mix_of_claims_crashes_and_controls_hides_a_job_or_doubles_a_turn(sto
             held += claim(store, worker, limit=2, ahead=2, within=1, queue=chance.choice(queues))
         elif roll < 0.95 and held:
             kind = chance.choice(["done", "failed", "retry", "unstarted"])
-            store.settle([Outcome(held.pop(chance.randrange(len(held))), kind, retry_at=later)])
+            store.complete([Outcome(held.pop(chance.randrange(len(held))), kind, retry_at=later)])
         elif roll >= 0.95:
             store.evict(peer(store, worker))
             worker = join()
-        records, heads = store.page(Filter(), FAR, 1000)[0], store.heads(FAR)
+        records, heads = store.page(Filter(), FAR, 1000)[0], store.next_due(FAR)
         running = [each.lane for each in records if each.state == "running" and each.lane]
         assert len(running) == len(set(running))
         for record in sorted(records, key=lambda each: (not each.keeps_turn, each.due_at, each.id)):

@@ -10,9 +10,10 @@ import pytest
 
 from betimes import App, Clock, KeyHeld, StoreBusy, StoreError
 from betimes.counter.database import Database
-from betimes.store import Want, changes, controls
+from betimes.store import ClaimRequest, apply
 from betimes.store.postgres import database, schema
 from betimes.store.postgres.clock import DatabaseClock
+from betimes.store.rules import controls
 from tests.store.support import assert_has_lanes_holds_and_schedules
 from tests.support import eventually
 from tests.support.databases import PASSWORD, postgresql_program, query
@@ -169,7 +170,7 @@ def test_a_caller_that_freezes_inside_a_transaction_holds_nobody_up_for_long(url
         return controls.pause(record, now)
 
     with pytest.raises(StoreBusy):
-        changes.change(app.client.store, job.id, freeze)
+        apply.change(app.client.store, job.id, freeze)
     assert app.jobs.get(job.id).state == "cancelled"
 
 
@@ -232,10 +233,10 @@ def test_a_frozen_worker_is_evicted_under_an_assumed_role(url, may_signal):
     app = App(url.replace("tester", name) + f"?options=-c%20role%3D{name}_owner")
     job, store = noop_on(app).enqueue(), app.client.store
     worker = store.join(1, [], lambda: None)
-    store.claim(worker, [Want("task:noop", 1, 0)], 0)
+    store.claim(worker, [ClaimRequest("task:noop", 1, 0)], 0)
     with closing(psycopg.connect(app.db, application_name=f"betimes worker {worker}")) as frozen:
         alive = f"SELECT FROM pg_stat_activity WHERE pid = {frozen.info.backend_pid}"
-        assert store.evict(*store.peers()) == 1
+        assert store.evict(*store.workers()) == 1
         eventually(lambda: bool(query(url, alive)) != may_signal)
     assert app.jobs.get(job.id).state == "scheduled" and not store.prune(1).has_more
     store.leave(worker)

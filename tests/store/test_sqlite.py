@@ -12,10 +12,11 @@ from pathlib import Path
 
 import pytest
 
-from betimes import App, KeyHeld, StoreBusy, StoreError, offers, testing
-from betimes.options import Target
-from betimes.store import Outcome, Want
+from betimes import App, KeyHeld, StoreBusy, StoreError, testing
+from betimes.client.job_options import Target
+from betimes.store import ClaimRequest, Outcome
 from betimes.store.sqlite import database, schema
+from betimes.tasks import registry
 from tests.store.support import assert_has_lanes_holds_and_schedules
 from tests.support import eventually
 from tests.support.daemons import find
@@ -37,7 +38,7 @@ def test_an_app_touches_nothing_until_it_is_used(tmp_path):
 
 def test_only_its_owner_can_read_a_new_store(app, tmp_path, work):
     work(app)
-    eventually(app.client.store.peers)
+    eventually(app.client.store.workers)
     assert len(files := list(tmp_path.rglob("*"))) >= 5
     assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in files} == {0}
 
@@ -46,7 +47,7 @@ def test_companion_files_follow_the_mode_of_a_shared_store(app, tmp_path, work):
     (tmp_path / "betimes.db").touch()
     (tmp_path / "betimes.db").chmod(0o660)
     work(app)
-    eventually(app.client.store.peers)
+    eventually(app.client.store.workers)
     modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in tmp_path.rglob("*")}
     assert (modes["betimes.db-lock"], modes["betimes.db-workers"]) == (0o660, 0o770)
     assert modes["1"] == 0o660
@@ -130,8 +131,8 @@ def test_the_tasks_that_a_format_1_store_has_noted_survive_its_migration(tmp_pat
     path = shutil.copy(Path(__file__).parent / "formats/0001.sqlite", tmp_path)
     noted = '{"bé":{"queue":"task:bé","task":"bé","url":null,"attempts":3,"retain":7}}'
     sql(path, f"INSERT INTO betimes_settings VALUES ('tasks', '{noted}')")
-    assert offers.announced(App(path).client.store.settings()) == {
-        "bé": offers.Offer(Target("task:bé", "bé", None, 3, 7), http=False)
+    assert registry.announced(App(path).client.store.settings()) == {
+        "bé": registry.RegisteredTask(Target("task:bé", "bé", None, 3, 7), http=False)
     }
 
 
@@ -253,17 +254,17 @@ def test_the_work_of_each_operation_does_not_grow_with_the_store(still):
             if slot.db is not None:
                 slot.db.set_progress_handler(lambda: counted.append(1), 10)
         noop.using(key="hot", if_exists="replace", priority=0).enqueue()
-        [claims] = store.claim(worker, [Want("task:noop", 4, 4)], store.clock.now() + 1)
+        [claims] = store.claim(worker, [ClaimRequest("task:noop", 4, 4)], store.clock.now() + 1)
         kinds = ("done", "failed", "retry", "unstarted")
-        assert store.settle([Outcome(*pair) for pair in zip(claims, kinds, strict=True)]) == 4
+        assert store.complete([Outcome(*pair) for pair in zip(claims, kinds, strict=True)]) == 4
         still.jobs.pause("hot"), still.jobs.list(limit=3), still.jobs.count(state="running")
         laned.using(lane="long").enqueue()
-        [[head]] = store.claim(worker, [Want("task:laned", 1, 0)], store.clock.now())
+        [[head]] = store.claim(worker, [ClaimRequest("task:laned", 1, 0)], store.clock.now())
         assert head.lane == "long" and not store.overtaken([head])
-        store.settle([Outcome(head, "done")])
+        store.complete([Outcome(head, "done")])
         still.jobs.list(lane="short"), still.jobs.pause_all(lane="short")
         still.jobs.resume_all(key_prefix="hot"), still.jobs.retry_all(task="noop")
-        store.heads(2**62), store.prune(0), store.beat(worker)
+        store.next_due(2**62), store.prune(0), store.heartbeat(worker)
         return len(counted)
 
     def grow(count):
@@ -273,7 +274,7 @@ def test_the_work_of_each_operation_does_not_grow_with_the_store(still):
         for options in ({"delay": 60, "priority": 9}, {"priority": 1}):
             still.enqueue_many(noop.using(**options).prepare() for _ in range(count))
         still.enqueue_many(laned.using(lane="long").prepare() for _ in range(count))
-        store.claim(worker, [Want("task:noop", 1, 0)], 0)
+        store.claim(worker, [ClaimRequest("task:noop", 1, 0)], 0)
         still.jobs.get("old")
 
     grow(10)
@@ -297,7 +298,7 @@ def test_a_worker_that_is_never_woken_still_runs_its_jobs(app, work, monkeypatch
     monkeypatch.setattr(os, "mkfifo", lambda *_: os.open("/", os.O_WRONLY))
     noop = noop_on(app)
     work(app)
-    eventually(app.client.store.peers)
+    eventually(app.client.store.workers)
     for _ in range(3):
         began = time.monotonic()
         assert app.jobs.wait(noop.enqueue().id, timeout=20).state == "done"
@@ -316,8 +317,8 @@ def test_a_worker_that_keeps_up_leaves_only_a_short_log_to_checkpoint(tmp_path, 
 
 FORKS = """
 import os, sys, threading, betimes
-from betimes.store.sqlite import slots
-slots.FORK_WAIT_SECONDS = float(sys.argv[1])
+from betimes.store.sqlite import pool
+pool.FORK_WAIT_SECONDS = float(sys.argv[1])
 app, is_forking = betimes.App("a.db"), threading.Event()
 noop = app.task(name="noop")(lambda: None)
 os.register_at_fork(before=is_forking.set)

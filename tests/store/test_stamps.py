@@ -28,12 +28,12 @@ def test_only_jobs_that_no_earlier_release_can_have_delivered_are_stamped(db, ol
     if old_worker == "stopped first":
         sql(db, f"DELETE FROM {prefix}workers")
     store = (app := App(db)).client.store
-    old, worker = store.peers(), store.join(10**7, [], lambda: None)
+    old, worker = store.workers(), store.join(10**7, [], lambda: None)
 
     def stamps():
         add(store, job(queue=QUEUE, url="http://a", due_at=0, created_at=7, is_delay=False))
         claims = sorted(claim(store, worker, queue=QUEUE), key=lambda each: each.id)
-        store.settle([Outcome(each, "retry") for each in claims])
+        store.complete([Outcome(each, "retry") for each in claims])
         assert all(each.stamp in (None, store.get(each.id).created_at) for each in claims)
         return [each.stamp is not None for each in claims]
 

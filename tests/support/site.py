@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from betimes import App
-from betimes.intake import JobRequest, operator_intake
+from betimes.operations.requests import JobRequest, operator_intake
 from tests.support import databases, eventually
 from tests.support.clocks import SharedClock
 
@@ -79,7 +79,10 @@ class Site:
 
     def add_many(self, calls):
         """Enqueue from this process, for tasks that a server or worker has announced."""
-        intake, client = operator_intake(self.app), self.app.client
+        intake, client = (
+            operator_intake(self.app.client.store, self.app.tasks.values()),
+            self.app.client,
+        )
         jobs = [
             intake.new_job(JobRequest(task, **options), client.stamp(), payload or {})
             for task, payload, options in calls
@@ -148,7 +151,7 @@ class Service:
     def child(self, role):
         for child in self.children():
             with suppress(psutil.Error):
-                if role in child.cmdline() and "betimes.service.child" in child.cmdline():
+                if role in child.cmdline() and "betimes.supervisor.child" in child.cmdline():
                     return child
         return None
 

@@ -1,7 +1,7 @@
 import msgspec
 import pytest
 
-from betimes.intake import Intake, JobRequest
+from betimes.operations.requests import Intake, JobRequest
 from betimes.webhooks import addresses, hosts
 
 

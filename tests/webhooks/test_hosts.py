@@ -8,7 +8,7 @@ from starlette.testclient import TestClient
 
 from betimes.asgi import Api
 from betimes.cli import main
-from betimes.store.changes import update_setting
+from betimes.store.apply import update_setting
 from tests.support import eventually
 from tests.support.site import on_both_stores
 

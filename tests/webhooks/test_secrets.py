@@ -6,7 +6,7 @@ from urllib.parse import quote, unquote
 
 import pytest
 
-from betimes.urls import masked, masked_error, without_secrets
+from betimes.model.urls import masked, masked_error, without_secrets
 from tests.support import eventually
 
 TARGET = "/services/T01/hunter2path?sig=hunter2%2Fquery&hunter2bare#hunter2fragment"

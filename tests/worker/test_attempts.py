@@ -8,8 +8,8 @@ from datetime import timedelta
 import pytest
 
 from betimes import App, Fail, JobNotFound, Retry, StoreBusy, current_job
-from betimes.worker import settler
-from betimes.worker.attempt import EARLY
+from betimes.execution.outcome import EARLY
+from betimes.worker import completer
 from tests.support import eventually
 
 
@@ -257,15 +257,15 @@ def test_the_log_accounts_for_every_job_without_listing_a_flood(app, work, caplo
 
 def test_outcomes_that_the_store_refuses_are_recorded_later(either, work, monkeypatch):
     runs, refusals, store = [], iter([True, True, False, True] * 2), either.client.store
-    task, settle = either.task(name="t")(lambda number: runs.append(number)), store.settle
+    task, complete = either.task(name="t")(lambda number: runs.append(number)), store.complete
 
     def unreliably(outcomes):
-        if len(outcomes) >= settler.MANY and next(refusals, False):
+        if len(outcomes) >= completer.MANY and next(refusals, False):
             raise StoreBusy("not now")
-        return settle(outcomes)
+        return complete(outcomes)
 
-    monkeypatch.setattr(settler, "MANY", 1)
-    monkeypatch.setattr(store, "settle", unreliably)
+    monkeypatch.setattr(completer, "MANY", 1)
+    monkeypatch.setattr(store, "complete", unreliably)
     either.enqueue_many(task.prepare(number) for number in range(5_000))
     work(either)
     eventually(lambda: either.jobs.count(state="done") == 5_000)

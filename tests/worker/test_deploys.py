@@ -6,7 +6,7 @@ import time
 import pytest
 
 from betimes import App, Fail, InvalidJob, Job, Pipeline, current_connection, testing
-from betimes.store import Outcome, Want, changes
+from betimes.store import ClaimRequest, Outcome, apply
 from tests.support import eventually
 from tests.support.clocks import ManualClock
 from tests.support.connections import sql
@@ -89,9 +89,9 @@ def test_a_stale_failure_is_not_reported(either):
     task.enqueue()
     store = either.client.store
     worker = store.join(10**6, [], lambda: None)
-    [[claim]] = store.claim(worker, [Want("task:t", 1, 1)], store.now() + 10**6)
-    failure = Outcome(claim, "failed", sequel=task.settings.on_failure)
-    assert [changes.settle(store, [failure]) for _ in range(2)] == [1, 0]
+    [[claim]] = store.claim(worker, [ClaimRequest("task:t", 1, 1)], store.now() + 10**6)
+    failure = Outcome(claim, "failed", follow_up=task.spec.on_failure)
+    assert [apply.complete(store, [failure]) for _ in range(2)] == [1, 0]
     assert either.jobs.count(task="t.on_failure") == 1
     store.leave(worker)
 
@@ -103,7 +103,7 @@ def test_a_rate_holds_across_workers_and_delays_no_other_task(db, work):
         app.task(name="slow", rate=1 / 3600)(lambda: None)
         app.task(name="free")(lambda: None)
         work(app)
-    eventually(lambda: len(app.client.store.peers()) == 3)
+    eventually(lambda: len(app.client.store.workers()) == 3)
     began = time.time()
     jobs = app.enqueue_many(task.prepare() for task in app.tasks.values() for _ in range(40))
     eventually(lambda: app.jobs.count(state="done") == 81)
@@ -112,7 +112,7 @@ def test_a_rate_holds_across_workers_and_delays_no_other_task(db, work):
 
 
 def test_a_lanes_job_that_is_claimed_ahead_lets_a_sooner_one_go_first(either, work):
-    either.client.pin((clock := ManualClock()).clock)
+    either.client.set_test_clock((clock := ManualClock()).clock)
     order = []
     task = either.task(name="t")(lambda name: order.append(name))
     work(either)

@@ -1,8 +1,8 @@
 import pytest
 
-from betimes.pipeline.tickets import Failure
+from betimes.execution.outcome import Attempt, Rules, Umpire
+from betimes.pipeline.runtime.tickets import Failure
 from betimes.store import Claim
-from betimes.worker.attempt import Attempt, Rules, Umpire
 from betimes.worker.lease import Lease
 
 
@@ -19,7 +19,7 @@ def leases(still):
 def test_a_silent_worker_stops_starting_jobs_before_it_can_be_evicted(still, leases, time):
     silent, watcher = leases
     id, seconds = silent.worker, 0
-    while len(still.client.store.peers()) == 2:
+    while len(still.client.store.workers()) == 2:
         assert silent.covers(id) == (seconds < 8)
         time.advance(1)
         watcher.renew()

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from betimes.store import NewJob
 from betimes.webhooks import delivery
-from betimes.worker import feeders, origins
+from betimes.worker import origins, queue_runners
 from tests.support import eventually
 
 
@@ -24,7 +24,7 @@ def silent_ports(stack, count):
 
 
 def test_every_origin_has_its_turn_although_all_are_silent(either, work, monkeypatch):
-    monkeypatch.setattr(origins, "PAGE", 3), monkeypatch.setattr(feeders, "MOST_PASSING", 4)
+    monkeypatch.setattr(origins, "PAGE", 3), monkeypatch.setattr(queue_runners, "MAX_PASSING", 4)
     monkeypatch.setattr(delivery, "TIMEOUT", 0.05)
     with ExitStack() as stack:
         add_webhooks(either, silent_ports(stack, 20))
@@ -34,15 +34,17 @@ def test_every_origin_has_its_turn_although_all_are_silent(either, work, monkeyp
 
 
 def test_a_round_that_finds_no_room_does_a_bounded_amount_of_work(either, work, monkeypatch):
-    monkeypatch.setattr(origins, "PAGE", 10), monkeypatch.setattr(feeders, "MOST_PASSING", 4)
-    rounds, tidy, get = [], feeders.Feeders.tidy, feeders.Feeders.get
+    monkeypatch.setattr(origins, "PAGE", 10), monkeypatch.setattr(queue_runners, "MAX_PASSING", 4)
+    rounds, tidy, get = [], queue_runners.QueueRunners.tidy, queue_runners.QueueRunners.get
 
     def counted_tidy(self, **options):
         rounds[-1].append("tidy") if options else rounds.append([])
         return tidy(self, **options)
 
-    monkeypatch.setattr(feeders.Feeders, "tidy", counted_tidy)
-    monkeypatch.setattr(feeders.Feeders, "get", lambda s, q: rounds[-1].append("get") or get(s, q))
+    monkeypatch.setattr(queue_runners.QueueRunners, "tidy", counted_tidy)
+    monkeypatch.setattr(
+        queue_runners.QueueRunners, "get", lambda s, q: rounds[-1].append("get") or get(s, q)
+    )
     with ExitStack() as stack:
         add_webhooks(either, silent_ports(stack, 60))
         work(either)
@@ -57,7 +59,7 @@ def test_a_busy_origin_is_seen_in_every_round_until_it_runs_dry(either, monkeypa
     monkeypatch.setattr(origins, "REST_FACTOR", 0)
     add_webhooks(either, range(10, 30))
     scan, busy = origins.OriginScan(either.client.store), "url:http://127.0.0.1:10"
-    scan.note_claim(busy, scan.heads(0)[busy], got_any=True)
-    assert [busy in scan.heads(0) for _ in range(3)] == [True] * 3
+    scan.note_claim(busy, scan.next_due(0)[busy], got_any=True)
+    assert [busy in scan.next_due(0) for _ in range(3)] == [True] * 3
     scan.note_claim(busy, 0, got_any=False)
-    assert busy not in scan.heads(0)
+    assert busy not in scan.next_due(0)

@@ -6,8 +6,8 @@ from contextlib import closing, contextmanager
 import pytest
 
 from betimes import App, Pipeline
-from betimes.clock import SECOND
-from betimes.worker.feeder import PATIENCE
+from betimes.model.clock import SECOND
+from betimes.worker.queue_runner import PATIENCE
 from tests.support import eventually
 from tests.support.connections import is_file
 from tests.support.proxies import Wire

@@ -74,7 +74,7 @@ def test_a_stop_runs_a_batch_that_is_not_yet_full(app, work):
     worker = work(app)
     eventually(lambda: app.jobs.get(job.id).state == "running")
     worker.stop(grace=20)
-    eventually(lambda: not app.client.store.peers())
+    eventually(lambda: not app.client.store.workers())
     # It ran, or was handed back if it had not yet reached the batch.
     assert (app.jobs.get(job.id).state, app.jobs.get(job.id).attempt) in {
         ("done", 1),

@@ -12,8 +12,8 @@ from betimes.cli.jobs import jobs
 from betimes.cli.pagestats import pagestats
 from betimes.cli.run import serve, worker
 from betimes.cli.store import backup, migrate, secret
-from betimes.errors import BetimesError
-from betimes.service.settings import StartError
+from betimes.model.errors import BetimesError
+from betimes.supervisor.config import StartError
 
 
 class _Commands(click.Group):

@@ -2,10 +2,10 @@
 
 import click
 
-from betimes.audit import audit
 from betimes.cli.options import counted, need_store, setting, store_options
-from betimes.errors import printable
-from betimes.service.loader import load_app
+from betimes.model.errors import printable
+from betimes.operations.check import check_jobs
+from betimes.supervisor.loader import load_app
 
 
 @click.command()
@@ -16,7 +16,7 @@ def check(app: str, db: str | None, ignore: tuple[str, ...]) -> None:
     """Say whether the waiting jobs still fit the code. The exit status is 1 if any does not."""
     loaded = load_app(app, db)
     need_store(loaded)
-    checked, misfits = audit(loaded, ignore)
+    checked, misfits = check_jobs(loaded.client.store, loaded.tasks.values(), ignore)
     for each in misfits:
         ids = ", ".join(map(str, each.ids)) + ", ..." * (each.count > len(each.ids))
         click.echo(f"{each.task}: {counted(each.count, 'job')} ({ids}): {printable(each.reason)}")

@@ -18,13 +18,13 @@ from betimes.cli.run import check_token, process_options, run, served_at
 from betimes.counter import reports, settings, sites
 from betimes.counter.database import Database
 from betimes.counter.engine import FOLD, TIDY, Engine
-from betimes.service.ports import check_address
-from betimes.service.settings import Settings
+from betimes.supervisor.config import ServiceConfig
+from betimes.supervisor.ports import check_address
 
 if TYPE_CHECKING:
     from betimes.counter.logs import Parsed
 
-MOST_REJECTED = 100
+MAX_REJECTED = 100
 
 _EXTRA = ("ua_parser", "is_crawler", "iptocc", "maxminddb")
 _mmdb = setting(
@@ -79,7 +79,7 @@ def serve(
     app.close()
     days = None if retain is None else math.ceil(retain / 86_400)
     settings.Settings(token, proxies, mmdb, days).publish()
-    service = Settings(
+    service = ServiceConfig(
         roles=["http", "worker"],
         app="betimes.counter.tasks:app",
         asgi="betimes.counter.served:web",
@@ -183,7 +183,7 @@ class _Progress:
         ):
             if verdict == "rejected":
                 self._rejected += 1
-                if self._rejected <= MOST_REJECTED:
+                if self._rejected <= MAX_REJECTED:
                     self._say(
                         f"{file}:{number}: rejected: not a whole combined or common log line\n"
                     )
@@ -194,7 +194,7 @@ class _Progress:
             self._say(line + "\n" * (not self._wipe))
 
     def end(self) -> None:
-        more = self._rejected - MOST_REJECTED
+        more = self._rejected - MAX_REJECTED
         self._say(f"... and {more:,} more rejected lines\n" * (more > 0))
 
     def _say(self, text: str) -> None:

@@ -6,18 +6,19 @@ from typing import Any, get_args
 import click
 import msgspec
 
-from betimes import payloads
 from betimes.app import App
-from betimes.bulk import Where
 from betimes.cli.holds import print_holds
 from betimes.cli.options import F, counted, need_store, with_app
-from betimes.intake import JobRequest, operator_intake, text_payload
-from betimes.job import STATES, IfExists, Job, Ref, for_json
-from betimes.options import DEFAULT_PRIORITY
-from betimes.store import queues
-from betimes.store.controls import APPLIES_TO
+from betimes.client.job_options import DEFAULT_PRIORITY
+from betimes.model import payloads
+from betimes.model.job import STATES, IfExists, Job, Ref, for_json
+from betimes.model.times import parse_duration, parse_instant
+from betimes.operations.filters import Where
+from betimes.operations.requests import JobRequest, operator_intake, text_payload
 from betimes.store.records import MAX_ID
-from betimes.times import parse_duration, parse_instant
+from betimes.store.rules import routes
+from betimes.store.rules.controls import APPLIES_TO
+from betimes.store.serving import unserved
 
 _RAW = msgspec.json.Decoder(msgspec.Raw)
 
@@ -72,7 +73,9 @@ def add(
     if payload is not None:
         request.payload = payloads.decode("--payload", payload, _RAW)
     text = text_payload(pair.partition("=")[::2] for pair in pairs) if pairs else None
-    job = operator_intake(app).new_job(request, app.client.stamp(), text)
+    job = operator_intake(app.client.store, app.tasks.values()).new_job(
+        request, app.client.stamp(), text
+    )
     (accepted,) = app.client.commits.add([job])
     _print(accepted.record.job(app.client.now()), as_json)
 
@@ -94,8 +97,8 @@ def list_jobs(app: App, limit: int, cursor: int | None, as_json: bool, **where: 
     if len(found) == limit and app.jobs.list(limit=1, cursor=found[-1].id, **where):
         click.echo(f"There are more: add --cursor {found[-1].id}, or raise --limit.", err=True)
     print_holds(app, err=True)
-    if unserved := queues.unserved(app.client.store, MAX_ID):
-        names = ", ".join(map(queues.describe, unserved[:10])) + ", ..." * (len(unserved) > 10)
+    if queues := unserved(app.client.store, MAX_ID):
+        names = ", ".join(map(routes.describe, queues[:10])) + ", ..." * (len(queues) > 10)
         click.echo(f"Unserved (jobs wait, and no running worker can run them): {names}", err=True)
 
 

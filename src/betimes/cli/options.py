@@ -11,10 +11,10 @@ import click
 import dotenv
 
 from betimes.app import App
-from betimes.clock import SECOND
-from betimes.errors import InvalidJob, StoreError
-from betimes.service.loader import load_app
-from betimes.times import duration, parse_duration
+from betimes.model.clock import SECOND
+from betimes.model.errors import InvalidJob, StoreError
+from betimes.model.times import duration, parse_duration
+from betimes.supervisor.loader import load_app
 
 F = TypeVar("F", bound=Callable[..., Any])
 

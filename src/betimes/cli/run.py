@@ -11,10 +11,10 @@ import click
 from betimes.cli.hosts import RULE, read_rules
 from betimes.cli.options import F, Seconds, setting, store_options
 from betimes.logs import start_logging
-from betimes.service.ports import check_address
-from betimes.service.settings import Report, Role, Settings, StartError
-from betimes.service.supervisor import supervise
-from betimes.urls import masked
+from betimes.model.urls import masked
+from betimes.supervisor.config import Ready, Role, ServiceConfig, StartError
+from betimes.supervisor.ports import check_address
+from betimes.supervisor.supervisor import supervise
 from betimes.webhooks import addresses
 
 
@@ -84,7 +84,7 @@ def serve(
     if token is None and not common["asgi"] and not ip_address(host).is_loopback:
         raise StartError(f"other machines can reach {bind}, so set --token or BETIMES_TOKEN")
     roles: list[Role] = ["http"] if no_worker else ["http", "worker"]
-    settings = Settings(
+    settings = ServiceConfig(
         roles=roles,
         host=host,
         port=port,
@@ -118,7 +118,7 @@ def serve(
 @process_options
 def worker(**common: Any) -> None:
     """Run an app's jobs, and webhooks, with no HTTP server."""
-    run(Settings(roles=["worker"], **common), "Betimes is working")
+    run(ServiceConfig(roles=["worker"], **common), "Betimes is working")
 
 
 def check_token(token: str | None) -> None:
@@ -134,8 +134,8 @@ def served_at(host: str, port: int) -> str:
     return f"Betimes is serving on {address(host, port)}"
 
 
-def run(settings: Settings, headline: str, **facts: str | None) -> None:
-    def announce(report: Report) -> None:
+def run(settings: ServiceConfig, headline: str, **facts: str | None) -> None:
+    def announce(report: Ready) -> None:
         given = {
             "store": report.store,
             "tasks": ", ".join(report.tasks) or "none",

@@ -6,10 +6,10 @@ import click
 
 from betimes.app import App
 from betimes.cli.options import Seconds, with_app
-from betimes.clock import SECOND
 from betimes.counter import moving
 from betimes.counter.database import Database
-from betimes.errors import StoreError
+from betimes.model.clock import SECOND
+from betimes.model.errors import StoreError
 from betimes.store.sqlite import SqliteStore
 from betimes.webhooks import signing
 
@@ -74,8 +74,8 @@ def _move(old: App, new: App) -> None:
     if not isinstance(source, SqliteStore) or isinstance(destination, SqliteStore):
         raise click.UsageError("--from takes a SQLite file, and needs --db postgresql://...")
     # Here, because the driver is an extra.
-    from betimes.store.move import move
     from betimes.store.postgres import PostgresStore
+    from betimes.store.transfer import move
 
     assert isinstance(destination, PostgresStore)
 

@@ -9,10 +9,10 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from betimes.clock import SECOND
-from betimes.errors import printable
-from betimes.job import Job, for_json
-from betimes.times import span
+from betimes.model.clock import SECOND
+from betimes.model.errors import printable
+from betimes.model.job import Job, for_json
+from betimes.model.times import span
 
 _COLOURS = {"running": "cyan", "done": "green", "failed": "red", "paused": "yellow"}
 

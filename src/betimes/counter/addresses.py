@@ -17,7 +17,7 @@ log = logging.getLogger("betimes")
 
 FORWARDING = (b"x-forwarded-for", b"x-real-ip", b"forwarded", b"via")
 
-MOST_SUSPECTS = 100
+MAX_SUSPECTS = 100
 CLIENTS_OF_A_PROXY = 10
 """A public address may be a visitor's own, so it is named only when it has forwarded this many."""
 
@@ -76,9 +76,9 @@ class Proxies:
         return address
 
     def _suspect(self, peer: str, client: str) -> None:
-        if peer in self.undeclared or len(self.undeclared) >= MOST_SUSPECTS:
+        if peer in self.undeclared or len(self.undeclared) >= MAX_SUSPECTS:
             return
-        if len(self._suspects) >= MOST_SUSPECTS:
+        if len(self._suspects) >= MAX_SUSPECTS:
             del self._suspects[next(iter(self._suspects))]
         (clients := self._suspects.setdefault(peer, set())).add(client[:200])
         if len(clients) >= CLIENTS_OF_A_PROXY or not ip_address(peer).is_global:

@@ -10,8 +10,8 @@ from betimes.counter.reports import Period, Row
 from betimes.counter.sites import Site
 from betimes.web.charts import Bar, Chart
 
-MOST_BARS = 120
-MOST_LABELS = 6
+MAX_BARS = 120
+MAX_LABELS = 6
 
 
 def by_hour(site: Site, period: Period, hours: Sequence[Row]) -> Chart:
@@ -27,7 +27,7 @@ def by_hour(site: Site, period: Period, hours: Sequence[Row]) -> Chart:
 
 def by_day(period: Period, days: Sequence[Row]) -> Chart:
     """A long period has several days to a bar."""
-    width = math.ceil(period.days / MOST_BARS)
+    width = math.ceil(period.days / MAX_BARS)
     starts = (period.first + timedelta(days=n) for n in range(0, period.days, width))
     form = "%b %-d" if period.days <= 366 else "%b %-d, %Y"
     bars = [Row(start.strftime(form), 0, 0) for start in starts]
@@ -47,5 +47,5 @@ def _chart(unit: str, rows: list[Row]) -> Chart:
         for row in rows
     ]
     marks = [((number + 0.5) / len(rows), row.value) for number, row in enumerate(rows)]
-    every = math.ceil(len(rows) / MOST_LABELS)
+    every = math.ceil(len(rows) / MAX_LABELS)
     return Chart(f"Views and visitors by {unit}", ("pale", "strong"), bars, marks[::every])

@@ -23,7 +23,7 @@ from betimes.counter.sites import Site
 log = logging.getLogger("betimes")
 
 MAX_QUERY = 8_192
-MOST_AT_ONCE = 2_000
+MAX_AT_ONCE = 2_000
 SITES_FRESH = 1
 
 Refusal = tuple[int, str]
@@ -55,8 +55,8 @@ class Collector:
         return answer
 
     async def _spool(self) -> None:
-        while group := self._waiting[:MOST_AT_ONCE]:
-            del self._waiting[:MOST_AT_ONCE]
+        while group := self._waiting[:MAX_AT_ONCE]:
+            del self._waiting[:MAX_AT_ONCE]
             try:
                 refusals = await asyncio.to_thread(self._store, [scope for scope, _ in group])
             except Exception as error:

@@ -9,7 +9,7 @@ from betimes.counter import sites
 from betimes.counter.database import Db, as_json
 from betimes.counter.hits import DETAILS, Hit
 
-MOST_VALUES = 2_000
+MAX_VALUES = 2_000
 """In one report of one site's day. Further values are counted under `OTHER`."""
 
 OTHER = "other"
@@ -104,7 +104,7 @@ class _Day:
         places = dict(zip(counts, range(first, first + len(counts)), strict=True))
         marks = {}
         for value, views in Counter(values).items():
-            name = value if value in counts or len(counts) < MOST_VALUES else OTHER
+            name = value if value in counts or len(counts) < MAX_VALUES else OTHER
             if name not in counts:
                 places[name], counts[name] = first + len(counts), Cell()
             counts[name].views += views * weight

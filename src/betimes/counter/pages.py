@@ -31,7 +31,7 @@ log = logging.getLogger("betimes")
 
 HERE = Path(__file__).parent
 SHOWN = 10
-MOST_SHOWN = 1_000
+MAX_SHOWN = 1_000
 PRESETS = {"Today": 1, "7 days": 7, "30 days": 30, "Year": 365}
 
 
@@ -134,7 +134,7 @@ class Pages:
             if is_one_day
             else charts.by_day(period, found["day"]),
             tables={name: found[name] for name in names},
-            shown=MOST_SHOWN if by else SHOWN,
+            shown=MAX_SHOWN if by else SHOWN,
             by=by,
             presets={n: (today - timedelta(days - 1), today) for n, days in PRESETS.items()},
             backlog_age=self._engine.backlog_age(),

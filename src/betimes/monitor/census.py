@@ -6,10 +6,11 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from betimes.errors import StoreError
+from betimes.model.errors import StoreError
 from betimes.monitor.tallies import Period
-from betimes.store import Store, queues
-from betimes.store.figures import DUE, Pile
+from betimes.store import Store
+from betimes.store.rules import routes
+from betimes.store.stats import DUE, CountBucket
 
 QUICK = 0.02
 """A count that takes no longer is made for each request. Slower ones are made ahead of time."""
@@ -30,7 +31,7 @@ class Load:
 
     counts: Counter[str] = field(default_factory=Counter)
     """By state, with the scheduled ones that are due counted under "due" as well."""
-    oldest: Pile | None = None
+    oldest: CountBucket | None = None
     """That of its piles of due jobs which has the earliest."""
     first_in_line: int | None = None
     """The earliest time of those that do not wait for their turn in a lane."""
@@ -99,8 +100,8 @@ class Census:
     def _take(self) -> tuple[Count, float]:
         began, now = time.monotonic(), self._store.now()
         count = Count(now, defaultdict(Load), Counter(), self._retrying())
-        for pile in self._store.figures.census(now, self._period.step, self._period.bars):
-            load = count.loads[queues.home(pile.queue)]
+        for pile in self._store.stats.census(now, self._period.step, self._period.bars):
+            load = count.loads[routes.home(pile.queue)]
             is_waiting = pile.state in ("scheduled", "behind")
             load.counts["scheduled" if is_waiting else pile.state] += pile.count
             if is_waiting:
@@ -117,13 +118,13 @@ class Census:
 
     def _retrying(self) -> dict[str, Retrying]:
         found: dict[str, Retrying] = {}
-        for retries in self._store.figures.retries():
-            total = found.setdefault(queues.home(retries.queue), Retrying())
+        for retries in self._store.stats.retries():
+            total = found.setdefault(routes.home(retries.queue), Retrying())
             total.waiting += retries.waiting
             total.running += retries.running
             total.most_errors = max(total.most_errors, retries.most_errors)
             total.next_at = min(filter(None, (total.next_at, retries.next_at)), default=None)
-        for queue, start, jobs in self._store.figures.errors() if found else ():
-            if (home := queues.home(queue)) in found:
+        for queue, start, jobs in self._store.stats.errors() if found else ():
+            if (home := routes.home(queue)) in found:
                 found[home].errors[start] += jobs
         return found

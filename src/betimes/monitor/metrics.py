@@ -13,11 +13,12 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from betimes.clock import SECOND
+from betimes.model.clock import SECOND
 from betimes.monitor import status, tallies
 from betimes.monitor.census import Census, Count
-from betimes.store import Store, holds, queues
-from betimes.store.figures import Tally
+from betimes.store import Store, holds
+from betimes.store.rules import routes
+from betimes.store.stats import Tally
 from betimes.webhooks import RESULTS
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -37,7 +38,7 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         store, count = self._store, self._census.latest()
         by_task: dict[str, list[Tally]] = defaultdict(list)
-        for tally in store.figures.tallies(0):
+        for tally in store.stats.tallies(0):
             by_task[tally.task].append(tally)
         deliveries = tallies.sums(by_task.pop("", []))
         everyone = status.members(store)
@@ -87,7 +88,7 @@ def _jobs(count: Count, tasks: list[str], served: set[str]) -> Iterator[Metric]:
     for queue, load in count.loads.items():
         counts[task := tallies.label(queue)] += load.counts
         overdue[task] = max(overdue[task], count.overdue(load))
-        if not queues.is_served(queue, served):
+        if not routes.is_served(queue, served):
             counts[task]["unserved"] += load.counts["due"]
     for queue, each in count.retrying.items():
         counts[tallies.label(queue)]["retrying"] += each.waiting + each.running

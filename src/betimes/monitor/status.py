@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import msgspec
 
-from betimes.clock import SECOND
-from betimes.store import Peer, Store
+from betimes.model.clock import SECOND
+from betimes.store import Store, WorkerRecord
 
-LONGEST_QUIET = 5 * SECOND
+MAX_QUIET = 5 * SECOND
 """A worker reports this often even if nothing has changed."""
 
 
@@ -42,18 +42,18 @@ class Status(msgspec.Struct, frozen=True):
 
 
 class Member(NamedTuple):
-    peer: Peer
+    peer: WorkerRecord
     status: Status | None
     """None until its first report."""
     is_well: bool
 
 
 def members(store: Store) -> list[Member]:
-    texts, found = store.figures.statuses(), []
-    for peer in store.peers():
+    texts, found = store.stats.statuses(), []
+    for peer in store.workers():
         status = msgspec.json.decode(texts.get(peer.id, "null"), type=Status | None)
         is_well = status is None or (
-            not status.is_stuck and store.clock.now() - status.at < LONGEST_QUIET + peer.lease
+            not status.is_stuck and store.clock.now() - status.at < MAX_QUIET + peer.lease
         )
         found.append(Member(peer, status, is_well and not peer.exited))
     return found

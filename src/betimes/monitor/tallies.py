@@ -7,9 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from betimes.clock import SECOND
-from betimes.store import Outcome, queues
-from betimes.store.figures import Tally
+from betimes.model.clock import SECOND
+from betimes.store import Outcome
+from betimes.store.rules.routes import Route
+from betimes.store.stats import Tally
 
 # Ten to a decade, from 10 microseconds to nine days. Stored tallies are named by these, so changing
 # them takes a migration.
@@ -44,7 +45,7 @@ PERIODS = {
 
 def label(queue: str) -> str:
     """A Python task's name. Callers choose webhooks' names and origins, so those all share one."""
-    return queue.partition(":")[2] if queue.startswith((queues.TASK, queues.ALONE)) else "(webhook)"
+    return Route.of(queue).name if Route.of(queue).is_task else "(webhook)"
 
 
 class Tallies:

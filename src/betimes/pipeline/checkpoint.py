@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from betimes.pipeline.tickets import Failure
+from betimes.pipeline.runtime.tickets import Failure
 
 T = TypeVar("T")
 
@@ -91,7 +91,7 @@ class Tracker:
 class _Input:
     __slots__ = ("_has_failed", "_open")
 
-    is_solo = False
+    unbatched = False
 
     def __init__(self, open: dict["_Input", object]) -> None:
         self._open = open

@@ -4,16 +4,16 @@ import threading
 import time
 from typing import TYPE_CHECKING, Generic, TypeVar
 
-from betimes.pipeline.bells import Bell, ThreadBell, drive, park
 from betimes.pipeline.checkpoint import Tracker
 from betimes.pipeline.report import BLOCKED, BUSY, OFF, Report
-from betimes.pipeline.run import Run
-from betimes.pipeline.session import Session
+from betimes.pipeline.runtime.run import Run
+from betimes.pipeline.runtime.session import Session
+from betimes.pipeline.runtime.stage_worker import serving
+from betimes.pipeline.runtime.waiters import ThreadWaiter, Waiter, drive, park
 from betimes.pipeline.signals import Stop
-from betimes.pipeline.worker import serving
 
 if TYPE_CHECKING:
-    from betimes.pipeline.loops import Loop
+    from betimes.pipeline.runtime.loops import Loop
 
 T = TypeVar("T")
 
@@ -24,10 +24,10 @@ class Feed(Generic[T]):
     def __init__(self, run: Run, tracker: Tracker) -> None:
         self._run = run
         self._tracker = tracker
-        self._posts = [crew.post for crew in run.crews]
+        self._states = [pool.state for pool in run.pools]
         self._is_left = False
         needs_this_thread = run.is_on_callers_loop and any(
-            post.stage.mode == "async" for post in self._posts
+            state.stage.mode == "async" for state in self._states
         )
         self._loop_thread = threading.get_ident() if needs_this_thread else None
         run.source.switch(BUSY)
@@ -44,14 +44,14 @@ class Feed(Generic[T]):
         """
         self._check_may_block()
         if self._add(item):
-            drive(self._wait_for_room(ThreadBell()))
+            drive(self._wait_for_room(ThreadWaiter()))
 
     async def aput(self, item: T) -> None:
         """As `put`, without blocking the event loop."""
         if self._add(item):
-            from betimes.pipeline.loops import running_loop
+            from betimes.pipeline.runtime.loops import running_loop
 
-            await self._wait_for_room(running_loop().bell())
+            await self._wait_for_room(running_loop().waiter())
 
     def join(self) -> None:
         """Wait until every input is finished, with those that stages have put meanwhile."""
@@ -66,7 +66,7 @@ class Feed(Generic[T]):
         self._run.stop()
 
     def _is_inside(self) -> bool:
-        return serving.get(None) in self._posts
+        return serving.get(None) in self._states
 
     def _check_may_block(self) -> None:
         if threading.get_ident() == self._loop_thread and not self._is_inside():
@@ -86,7 +86,7 @@ class Feed(Generic[T]):
         # A stage that feeds its own pipeline must not wait for room that only it can make.
         return is_full and not self._is_inside()
 
-    async def _wait_for_room(self, bell: Bell) -> None:
+    async def _wait_for_room(self, waiter: Waiter) -> None:
         run = self._run
 
         def is_free() -> bool:
@@ -94,7 +94,7 @@ class Feed(Generic[T]):
 
         run.source.switch(BLOCKED)
         while not is_free():
-            await park(bell, run.inbox.givers, is_free)
+            await park(waiter, run.inbox.givers, is_free)
         run.source.switch(BUSY)
 
 
@@ -108,15 +108,15 @@ class Opening(Generic[T]):
         return self._enter(None)
 
     def __exit__(self, _: object, cause: BaseException | None, __: object) -> bool:
-        return drive(self._exit(ThreadBell(), cause))
+        return drive(self._exit(ThreadWaiter(), cause))
 
     async def __aenter__(self) -> Feed[T]:
-        from betimes.pipeline.loops import running_loop
+        from betimes.pipeline.runtime.loops import running_loop
 
         return self._enter(running_loop())
 
     async def __aexit__(self, _: object, cause: BaseException | None, __: object) -> bool:
-        return await self._exit(self._session.run.need_loop().bell(), cause)
+        return await self._exit(self._session.run.need_loop().waiter(), cause)
 
     def _enter(self, loop: "Loop | None") -> Feed[T]:
         self._session.begin(loop)
@@ -125,7 +125,7 @@ class Opening(Generic[T]):
         self._feed: Feed[T] = Feed(self._session.run, self._session.tracker)
         return self._feed
 
-    async def _exit(self, bell: Bell, cause: BaseException | None) -> bool:
+    async def _exit(self, waiter: Waiter, cause: BaseException | None) -> bool:
         session = self._session
         session.run.source.switch(OFF)
         self._feed._is_left = not session.run.inbox.is_closed
@@ -134,9 +134,9 @@ class Opening(Generic[T]):
             # What `put` has accepted is finished even if the block failed, short of a Ctrl-C.
             if cause is None or isinstance(cause, Exception):
                 session.run.stop()
-                await session.run.wait(bell)
+                await session.run.wait(waiter)
         except BaseException as interruption:
-            await session.end(bell, interruption)
+            await session.end(waiter, interruption)
             raise
-        await session.end(bell, None if is_stop else cause)
+        await session.end(waiter, None if is_stop else cause)
         return is_stop

@@ -6,11 +6,11 @@ from itertools import count
 from types import GenericAlias
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack, overload
 
-from betimes.pipeline.bells import ThreadBell, drive
 from betimes.pipeline.feed import Opening
 from betimes.pipeline.report import Report
-from betimes.pipeline.session import AsyncStream, RunOptions, Session, Stream, check_inputs
-from betimes.pipeline.source import Inputs
+from betimes.pipeline.runtime.session import AsyncStream, RunOptions, Session, Stream, check_inputs
+from betimes.pipeline.runtime.source import Inputs
+from betimes.pipeline.runtime.waiters import ThreadWaiter, drive
 from betimes.pipeline.stage import Kind, Seconds, Stage, StageOptions, batch_stage, function_stage
 
 if TYPE_CHECKING:
@@ -149,15 +149,15 @@ class Pipeline(Generic[In, Out]):
         """
         session = self._session(inputs, options)
         session.begin()
-        return drive(session.drain(ThreadBell(), reads_here=True))
+        return drive(session.drain(ThreadWaiter(), reads_here=True))
 
     async def arun(self, inputs: Inputs[In], **options: Unpack[RunOptions]) -> Report:
         """As `run`. Async stages run on the caller's event loop."""
-        from betimes.pipeline.loops import running_loop
+        from betimes.pipeline.runtime.loops import running_loop
 
         session, loop = self._session(inputs, options), running_loop()
         session.begin(loop)
-        return await session.drain(loop.bell())
+        return await session.drain(loop.waiter())
 
     def stream(
         self, inputs: Inputs[In], *, ordered: bool = False, **options: Unpack[RunOptions]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from betimes.pipeline.report import Report
-from betimes.pipeline.run import Run
+from betimes.pipeline.runtime.run import Run
 
 LINE_EVERY = 5.0
 

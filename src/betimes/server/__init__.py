@@ -1,5 +1,5 @@
 """The HTTP API, as an ASGI application."""
 
-from betimes.server.asgi import Server
+from betimes.server.application import Server
 
 __all__ = ["Server"]

@@ -12,18 +12,19 @@ from contextlib import suppress
 
 import msgspec
 
-from betimes import payloads
-from betimes.client import Client
-from betimes.errors import Contended, InvalidJob, StoreBusy, TooLarge
-from betimes.intake import Intake, JobRequest
-from betimes.job import for_json
-from betimes.server.idempotency import Name
+from betimes.client.client import Client
+from betimes.model import payloads
+from betimes.model.errors import Contended, InvalidJob, StoreBusy, TooLarge
+from betimes.model.job import for_json
+from betimes.operations.requests import Intake, JobRequest
+from betimes.server.idempotency import IdempotencyKey
 from betimes.server.problems import Refusal
 from betimes.server.query import only, parse_query
 from betimes.server.replies import Reply
-from betimes.store import Accepted, Named, NewJob, queues
-from betimes.store.admission import Answer, Request
-from betimes.store.ferry import Ferry
+from betimes.store import Accepted, IdempotentAdd, NewJob
+from betimes.store.async_batcher import AsyncBatcher
+from betimes.store.rules.admission import Answer, Request
+from betimes.store.rules.routes import Kind, Route
 
 MAX_JOBS = 100_000
 
@@ -36,19 +37,19 @@ _LONG_FIELDS = frozenset({"task", "url", "payload", "if_exists", "priority", "at
 _Read = Callable[[bytes, int], list[NewJob]]
 _Render = Callable[[list[Accepted], int], Reply]
 _Add = Callable[[list[Request]], Sequence[Answer | Exception]]
-_Call = tuple[_Read, _Render, bytes, int, Name | None]
+_Call = tuple[_Read, _Render, bytes, int, IdempotencyKey | None]
 
 
 class Acceptor:
     def __init__(self, client: Client, intake: Intake) -> None:
         self._client = client
         self._intake = intake
-        self._ferry: Ferry[_Call, Reply] = Ferry(
+        self._ferry: AsyncBatcher[_Call, Reply] = AsyncBatcher(
             lambda calls: self._accept(calls, client.commits.add_each)
         )
 
     def short_form(
-        self, query: bytes, body: bytes, headers: dict[bytes, bytes], name: Name | None
+        self, query: bytes, body: bytes, headers: dict[bytes, bytes], name: IdempotencyKey | None
     ) -> Awaitable[Reply]:
         if b"prefetch" in headers.get(b"sec-purpose", b""):
             raise Refusal(403, "forbidden", "a browser's prefetch must not add a job")
@@ -57,14 +58,14 @@ class Acceptor:
             query += b"&" + body
         return self._submit(self._read_short, _render_short, query, name)
 
-    def json(self, body: bytes, name: Name | None) -> Awaitable[Reply]:
+    def json(self, body: bytes, name: IdempotencyKey | None) -> Awaitable[Reply]:
         body = body.removeprefix(codecs.BOM_UTF8)
         if body.lstrip().startswith(b"["):
             return self._submit(self._read_array, _render_array, body, name)
         return self._submit(self._read_one, _render_one, body, name)
 
     def _submit(
-        self, read: _Read, render: _Render, data: bytes, name: Name | None
+        self, read: _Read, render: _Render, data: bytes, name: IdempotencyKey | None
     ) -> Awaitable[Reply]:
         return self._carry((read, render, data, self._client.stamp(), name))
 
@@ -85,7 +86,7 @@ class Acceptor:
         for read, render, data, arrived_at, name in calls:
             try:
                 jobs = read(data, arrived_at)
-                requests.append(jobs if name is None else Named(jobs, name.once(render)))
+                requests.append(jobs if name is None else IdempotentAdd(jobs, name.once(render)))
             except StoreBusy as error:
                 # To try the store again would double the wait of these, and of those behind them.
                 return [copy.copy(error) for _ in calls]
@@ -134,7 +135,7 @@ class Acceptor:
                         "send JSON to POST /v1/jobs instead"
                     )
         job = self._intake.new_job(request, now, values)
-        if arguments is None and values and job.queue.startswith(queues.TASK):
+        if arguments is None and values and Route.of(job.queue).kind is Kind.TASK:
             raise InvalidJob(
                 f"this node lacks the code of task {job.task}, so it cannot give the parameters "
                 "their types; send JSON to POST /v1/jobs instead"

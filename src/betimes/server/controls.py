@@ -8,19 +8,20 @@ import msgspec
 from starlette.requests import Request
 from starlette.routing import Route
 
-from betimes import payloads
 from betimes.app import App
-from betimes.bulk import rescheduling, sweep
-from betimes.errors import InvalidJob
-from betimes.holding import names_for
-from betimes.job import Ref, State, for_json, rfc3339
-from betimes.jobs import check_ref, not_found
-from betimes.server.idempotency import Name
+from betimes.model import payloads
+from betimes.model.errors import InvalidJob
+from betimes.model.job import Ref, State, for_json, rfc3339
+from betimes.model.times import parse_duration, parse_instant, to_datetime
+from betimes.operations.filters import rescheduling, sweep
+from betimes.operations.holds import names_for
+from betimes.operations.jobs import check_ref, not_found
+from betimes.server.idempotency import IdempotencyKey
 from betimes.server.problems import problem
 from betimes.server.replies import Reply
-from betimes.store import Control, Edit, Once, Record, changes, controls, holds
+from betimes.store import Control, IdempotentCall, Record, Transaction, apply, holds
+from betimes.store.rules import controls
 from betimes.store.shifting import give_back_time
-from betimes.times import parse_duration, parse_instant, to_datetime
 
 _Unset = msgspec.UnsetType
 
@@ -91,10 +92,10 @@ def change(app: App, request: Request, ref: Ref, control: Control) -> Reply:
         return problem(not_found(ref)) if record is None else Reply(for_json(record.job(now)))
 
     store = app.client.store
-    name: Name | None = request.state.name
+    name: IdempotencyKey | None = request.state.name
     if name is None:
-        return render(changes.change(store, check_ref(ref), control), app.client.now())
-    return name.answer(changes.change_once(store, check_ref(ref), control, name.once(render)))
+        return render(apply.change(store, check_ref(ref), control), app.client.now())
+    return name.answer(apply.change_once(store, check_ref(ref), control, name.once(render)))
 
 
 def _control(verb: str, app: App, request: Request) -> Reply:
@@ -116,7 +117,7 @@ def _control(verb: str, app: App, request: Request) -> Reply:
             return change(app, request, chosen, rescheduling(delay, at, shift, store.now()))
         return change(app, request, chosen, getattr(controls, verb))
     checked = sweep(verb, msgspec.to_builtins(chosen), app.client.stamp(), delay, at, shift)
-    name: Name | None = request.state.name
+    name: IdempotencyKey | None = request.state.name
     if name is None:
         return _render_count(checked.run(store), 0)
     return name.answer(checked.run_once(store, name.once(_render_count)))
@@ -126,8 +127,8 @@ def _hold(app: App, request: Request) -> Reply:
     asked = payloads.decode("the body", request.state.body or b"{}", _HOLD)
     names = names_for(app.client.store, app.tasks, asked.task)
 
-    def place(edit: Edit) -> object:
-        since = holds.place(edit, names)
+    def place(tx: Transaction) -> object:
+        since = holds.place(tx, names)
         return Hold(asked.task, rfc3339(to_datetime(since)))
 
     return _edit(app, request, place)
@@ -136,15 +137,15 @@ def _hold(app: App, request: Request) -> Reply:
 def _release(app: App, request: Request) -> Reply:
     store = app.client.store
     asked = payloads.decode("the body", request.state.body or b"{}", _RELEASE)
-    name: Name | None = request.state.name
+    name: IdempotencyKey | None = request.state.name
     # A late copy must not shift the timers of a hold that has been placed since.
     if name is not None and (receipt := store.receipt(name.key)):
         return name.answer(receipt)
     names = names_for(store, app.tasks, asked.task)
     count = give_back_time(store, names) if asked.shift else 0
 
-    def lift(edit: Edit) -> object:
-        holds.lift(edit, names)
+    def lift(tx: Transaction) -> object:
+        holds.lift(tx, names)
         return Count(count)
 
     return _edit(app, request, lift)
@@ -154,13 +155,13 @@ def _list_holds(app: App, request: Request) -> Reply:
     return Reply(Holds([Hold(task, rfc3339(since)) for task, since in app.holds().items()]))
 
 
-def _edit(app: App, request: Request, action: Callable[[Edit], object]) -> Reply:
-    name: Name | None = request.state.name
-    with app.client.store.edit() as edit:
+def _edit(app: App, request: Request, action: Callable[[Transaction], object]) -> Reply:
+    name: IdempotencyKey | None = request.state.name
+    with app.client.store.transaction() as tx:
         if name is None:
-            return Reply(action(edit))
-        once: Once[object] = name.once(lambda answer, _: Reply(answer))
-        return name.answer(changes.at_most_once(edit, once, lambda: action(edit)))
+            return Reply(action(tx))
+        once: IdempotentCall[object] = name.once(lambda answer, _: Reply(answer))
+        return name.answer(apply.at_most_once(tx, once, lambda: action(tx)))
 
 
 def _render_count(count: int, now: int) -> Reply:

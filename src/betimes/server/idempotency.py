@@ -8,10 +8,10 @@ from typing import TypeVar
 import msgspec
 from starlette.types import Scope
 
-from betimes.errors import BetimesError, InvalidJob, shown
+from betimes.model.errors import BetimesError, InvalidJob, shown
 from betimes.server.problems import Refusal, problem
 from betimes.server.replies import Reply
-from betimes.store import Once, Receipt
+from betimes.store import IdempotentCall, StoredResponse
 
 T = TypeVar("T")
 
@@ -20,20 +20,20 @@ MAX_KEY = 255
 _KEY = re.compile(rb"[ -~]{1,%d}" % MAX_KEY)
 
 
-class Name(msgspec.Struct, frozen=True, gc=False):
+class IdempotencyKey(msgspec.Struct, frozen=True, gc=False):
     """A request's key, and a digest of all else that says what it does."""
 
     key: str
     digest: bytes
 
-    def once(self, render: Callable[[T, int], Reply]) -> Once[T]:
+    def once(self, render: Callable[[T, int], Reply]) -> IdempotentCall[T]:
         def record(result: T | BetimesError, now: int) -> tuple[int, bytes]:
             reply = problem(result) if isinstance(result, BetimesError) else render(result, now)
             return reply.status, reply.json
 
-        return Once(self.key, self.digest, record)
+        return IdempotentCall(self.key, self.digest, record)
 
-    def answer(self, receipt: Receipt) -> Reply:
+    def answer(self, receipt: StoredResponse) -> Reply:
         if receipt.digest == self.digest:
             return Reply(msgspec.Raw(receipt.body), receipt.status)
         detail = (
@@ -43,7 +43,7 @@ class Name(msgspec.Struct, frozen=True, gc=False):
         return problem(Refusal(422, "idempotency_key_reused", detail))
 
 
-def name_of(scope: Scope, headers: dict[bytes, bytes], body: bytes) -> Name | None:
+def name_of(scope: Scope, headers: dict[bytes, bytes], body: bytes) -> IdempotencyKey | None:
     if (key := headers.get(b"idempotency-key")) is None:
         return None
     if not _KEY.fullmatch(key):
@@ -51,4 +51,4 @@ def name_of(scope: Scope, headers: dict[bytes, bytes], body: bytes) -> Name | No
     digest = hashlib.sha256(f"{scope['method']} {scope['path']}?".encode())
     digest.update(scope["query_string"] + b"\n")
     digest.update(body)
-    return Name(key.decode(), digest.digest())
+    return IdempotencyKey(key.decode(), digest.digest())

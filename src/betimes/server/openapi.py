@@ -5,11 +5,12 @@ from typing import Any
 
 import msgspec
 
-from betimes.clock import SECOND
-from betimes.intake import JobRequest
-from betimes.job import Job
-from betimes.jobs import MAX_PAGE
-from betimes.options import MAX_ATTEMPTS, MAX_NAME
+from betimes.client.job_options import MAX_ATTEMPTS, MAX_NAME
+from betimes.model.clock import SECOND
+from betimes.model.job import Job
+from betimes.model.times import MAX_DELAY
+from betimes.operations.jobs import MAX_PAGE
+from betimes.operations.requests import JobRequest
 from betimes.server.controls import (
     ControlRequest,
     Count,
@@ -19,8 +20,7 @@ from betimes.server.controls import (
     RescheduleRequest,
 )
 from betimes.server.idempotency import MAX_KEY
-from betimes.server.routes import ListRequest
-from betimes.times import MAX_DELAY
+from betimes.server.read_routes import ListRequest
 
 Json = dict[str, Any]
 

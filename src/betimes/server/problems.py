@@ -3,7 +3,7 @@
 from http import HTTPStatus
 from typing import Any
 
-from betimes.errors import (
+from betimes.model.errors import (
     BetimesError,
     InvalidJob,
     JobNotFound,
@@ -13,7 +13,7 @@ from betimes.errors import (
     TooLate,
     WrongState,
 )
-from betimes.job import for_json
+from betimes.model.job import for_json
 from betimes.server.replies import Reply
 
 # Subclasses come before their bases.

@@ -2,9 +2,9 @@
 
 from urllib.parse import unquote_to_bytes
 
-from betimes import payloads
-from betimes.errors import InvalidJob, TooLarge, shown
-from betimes.intake import text_payload
+from betimes.model import payloads
+from betimes.model.errors import InvalidJob, TooLarge, shown
+from betimes.operations.requests import text_payload
 
 _MAX_PARAMETERS = 10_000
 

@@ -4,7 +4,7 @@ import msgspec
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from betimes.errors import TooLarge
+from betimes.model.errors import TooLarge
 
 MAX_BODY = 16 << 20
 

@@ -4,37 +4,45 @@ import os
 import re
 from pathlib import Path
 
-from betimes.clock import Clock
-from betimes.errors import StoreError
-from betimes.store.admission import Named
-from betimes.store.controls import Control
+from betimes.model.clock import Clock
+from betimes.model.errors import StoreError
+from betimes.store.caller_connection import CallerConnection
 from betimes.store.filters import Filter
-from betimes.store.group import GroupCommit
-from betimes.store.links import Link
-from betimes.store.protocol import Edit, Store
-from betimes.store.rates import Rate
-from betimes.store.receipts import Once, Receipt
-from betimes.store.records import Accepted, Claim, NewJob, Outcome, Peer, Record, Want
+from betimes.store.group_commit import GroupCommit
+from betimes.store.idempotency import IdempotentCall, StoredResponse
+from betimes.store.protocol import Store, Transaction
+from betimes.store.records import (
+    Accepted,
+    Claim,
+    ClaimRequest,
+    NewJob,
+    Outcome,
+    Record,
+    WorkerRecord,
+)
+from betimes.store.rules.admission import IdempotentAdd
+from betimes.store.rules.controls import Control
+from betimes.store.rules.rates import Rate
 from betimes.store.sqlite import SqliteStore
 
 __all__ = [
     "Accepted",
+    "CallerConnection",
     "Claim",
+    "ClaimRequest",
     "Control",
-    "Edit",
     "Filter",
     "GroupCommit",
-    "Link",
-    "Named",
+    "IdempotentAdd",
+    "IdempotentCall",
     "NewJob",
-    "Once",
     "Outcome",
-    "Peer",
     "Rate",
-    "Receipt",
     "Record",
     "Store",
-    "Want",
+    "StoredResponse",
+    "Transaction",
+    "WorkerRecord",
     "open_store",
 ]
 

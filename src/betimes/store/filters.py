@@ -4,7 +4,7 @@ from typing import Self
 
 import msgspec
 
-from betimes.job import State
+from betimes.model.job import State
 
 # These are SQL on both stores.
 IS_RETRYING = "state = 'scheduled' AND keeps_turn"

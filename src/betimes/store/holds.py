@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Mapping
 
-from betimes.store import queues
-from betimes.store.protocol import Edit
+from betimes.store.protocol import Transaction
+from betimes.store.rules.routes import Kind
 
 PREFIX = "hold:"
 EVERYTHING = ""
@@ -22,25 +22,25 @@ def unheld(heads: dict[str, int], held: Collection[str]) -> dict[str, int]:
     """Leave out the queues that are held as a whole. A webhook's queue has many tasks."""
     if EVERYTHING in held:
         return {}
-    closed = {kind + task for task in held for kind in (queues.TASK, queues.ALONE)}
+    closed = {kind + task for task in held for kind in (Kind.TASK, Kind.ISOLATED)}
     return {queue: at for queue, at in heads.items() if queue not in closed} if closed else heads
 
 
-def place(edit: Edit, tasks: Collection[str]) -> int:
+def place(tx: Transaction, tasks: Collection[str]) -> int:
     """Return when the hold began. One that is in force already keeps its time."""
-    since = {task: edit.setting(PREFIX + task) or str(edit.now) for task in tasks}
+    since = {task: tx.setting(PREFIX + task) or str(tx.now) for task in tasks}
     for task in tasks:
-        edit.put_setting(PREFIX + task, since[task])
+        tx.put_setting(PREFIX + task, since[task])
     return min(map(int, since.values()))
 
 
-def extend(edit: Edit, names: Collection[str]) -> None:
+def extend(tx: Transaction, names: Collection[str]) -> None:
     """If any of these names is held, hold the others too, as from the same time."""
-    times = [since for name in names if (since := edit.setting(PREFIX + name))]
+    times = [since for name in names if (since := tx.setting(PREFIX + name))]
     for name in names if times else ():
-        edit.put_setting(PREFIX + name, min(times, key=int))
+        tx.put_setting(PREFIX + name, min(times, key=int))
 
 
-def lift(edit: Edit, tasks: Collection[str]) -> None:
+def lift(tx: Transaction, tasks: Collection[str]) -> None:
     for task in tasks:
-        edit.put_setting(PREFIX + task, None)
+        tx.put_setting(PREFIX + task, None)

@@ -4,20 +4,20 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Literal, Protocol
 
-from betimes.clock import Clock
-from betimes.job import Ref
-from betimes.store.admission import Answer, Request
-from betimes.store.figures import Figures
+from betimes.model.clock import Clock
+from betimes.model.job import Ref
+from betimes.store.caller_connection import CallerConnection
 from betimes.store.filters import Filter, Search
-from betimes.store.links import Link
-from betimes.store.rates import Rate
-from betimes.store.receipts import Receipt
-from betimes.store.records import Claim, Outcome, Peer, Pruned, Record, Want
+from betimes.store.idempotency import StoredResponse
+from betimes.store.records import Claim, ClaimRequest, Outcome, Pruned, Record, WorkerRecord
+from betimes.store.rules.admission import Answer, Request
+from betimes.store.rules.rates import Rate
+from betimes.store.stats import Stats
 
 Use = Literal["read", "write", "synced"]
 
 
-class Edit(Protocol):
+class Transaction(Protocol):
     """One write transaction. What it has read stays as it was, except for running jobs.
 
     Read in this order: a receipt, settings, jobs.
@@ -42,12 +42,12 @@ class Edit(Protocol):
 
     def delete(self, records: Sequence[Record]) -> None: ...
 
-    def settle(self, outcomes: Sequence[Outcome]) -> int:
+    def complete(self, outcomes: Sequence[Outcome]) -> int:
         """As `Store.settle`, for jobs that are done or have failed."""
 
-    def receipt(self, key: str) -> Receipt | None: ...
+    def receipt(self, key: str) -> StoredResponse | None: ...
 
-    def issue(self, receipt: Receipt) -> None:
+    def put_response(self, receipt: StoredResponse) -> None:
         """Add or replace a receipt."""
 
     def setting(self, name: str) -> str | None: ...
@@ -60,7 +60,7 @@ class Store(Protocol):
     """Each operation is one transaction, safe from any thread, and may raise `StoreError`.
 
     Those marked *synced* return only when their commit is on disk. Losing any of the others to a
-    power cut means at worst that a job runs again. Given a `link`, an operation is part of the
+    power cut means at worst that a job runs again. Given a `caller`, an operation is part of the
     caller's transaction instead, and refuses a link to another store.
     """
 
@@ -70,7 +70,7 @@ class Store(Protocol):
     """What opens the same store from any folder. It may hold a password."""
     location: str
     """Where the store is, in a form that is safe to show."""
-    figures: Figures
+    stats: Stats
     has_one_writer: bool
     """Whether all writes take turns, so that nothing is gained by making two at once."""
 
@@ -80,37 +80,37 @@ class Store(Protocol):
 
     # For callers
 
-    def now(self, link: Link | None = None) -> int:
+    def now(self, caller: CallerConnection | None = None) -> int:
         """The store's time, read afresh."""
 
     def add(self, requests: Sequence[Request]) -> list[Answer]:
-        """As `Edit.add`, but it does not wait for a key: that request is `Contended`. *Synced.*"""
+        """As `Transaction.add`, but a locked key is `Contended` with no wait. *Synced.*"""
 
-    def edit(
-        self, link: Link | None = None, meanwhile: Callable[[], None] | None = None
-    ) -> AbstractContextManager[Edit]:
+    def transaction(
+        self, caller: CallerConnection | None = None, meanwhile: Callable[[], None] | None = None
+    ) -> AbstractContextManager[Transaction]:
         """It commits unless the block raises. *Synced.*
 
         If it may have to wait for a handler, it calls `meanwhile`, which can raise to give up.
         """
 
-    def get(self, ref: Ref, link: Link | None = None) -> Record | None: ...
+    def get(self, ref: Ref, caller: CallerConnection | None = None) -> Record | None: ...
 
     def page(
-        self, where: Filter, before: int, limit: int, link: Link | None = None
+        self, where: Filter, before: int, limit: int, caller: CallerConnection | None = None
     ) -> tuple[list[Record], bool]:
         """Matching jobs with ids below `before`, newest first, and whether there are more.
 
         A page of large jobs is cut short of `limit`.
         """
 
-    def count(self, where: Filter, link: Link | None = None) -> int: ...
+    def count(self, where: Filter, caller: CallerConnection | None = None) -> int: ...
 
-    def find(self, search: Search, link: Link | None = None) -> list[tuple[str, int]]:
+    def find(self, search: Search, caller: CallerConnection | None = None) -> list[tuple[str, int]]:
         """The next jobs of a search, each as the `key` and the `id` from which to go on."""
 
     def lane_jobs(self, after: str, limit: int) -> list[Record]:
-        """All scheduled jobs of the next lanes by name, as `Edit.get_many` gives them.
+        """All scheduled jobs of the next lanes by name, as `Transaction.get_many` gives them.
 
         It takes whole lanes, until it has about `limit` jobs.
         """
@@ -118,11 +118,11 @@ class Store(Protocol):
     def await_lane_additions(self) -> None:
         """Wait for the open transactions that have added a job to a lane."""
 
-    def receipt(self, key: str) -> Receipt | None: ...
+    def receipt(self, key: str) -> StoredResponse | None: ...
 
     # For transactional handlers
 
-    def turn(self, *, leaves_gap: bool = True) -> AbstractContextManager[None]:
+    def wait_to_write(self, *, leaves_gap: bool = True) -> AbstractContextManager[None]:
         """Wait until a handler may begin to write. The block must last until it has committed."""
 
     def connect(self, use: Use) -> AbstractContextManager[Any]:
@@ -131,18 +131,18 @@ class Store(Protocol):
         To write, take a turn first.
         """
 
-    def guard(self, link: Link, worker: int) -> AbstractContextManager[None]:
+    def guard(self, caller: CallerConnection, worker: int) -> AbstractContextManager[None]:
         """Keep a transaction from committing during the block, and raise if it has ended."""
 
     # For workers
 
-    def heads(self, until: int) -> dict[str, int]:
+    def next_due(self, until: int) -> dict[str, int]:
         """For each queue that may have a job to claim by `until`, a time no later than its first.
 
         A job is not to be claimed while it is behind another in its lane, or under a hold.
         """
 
-    def heads_page(self, until: int, after: str, limit: int) -> dict[str, int]:
+    def next_due_page(self, until: int, after: str, limit: int) -> dict[str, int]:
         """As `heads`, but of the URL queues only the first `limit` whose names follow `after`.
 
         Those may include some whose first job is later than `until`.
@@ -151,7 +151,7 @@ class Store(Protocol):
     def is_held(self, queue: str, until: int) -> bool:
         """Whether every job of a queue that is due by `until` has a task that is under a hold."""
 
-    def claim(self, worker: int, wants: Sequence[Want], until: int) -> list[list[Claim]]:
+    def claim(self, worker: int, wants: Sequence[ClaimRequest], until: int) -> list[list[Claim]]:
         """For each want, take due jobs by priority, time and id, and then those due by `until`.
 
         A worker that is not registered gets nothing. If this raises, whatever it may have taken
@@ -159,14 +159,14 @@ class Store(Protocol):
         """
 
     def claim_at_rate(
-        self, worker: int, want: Want, until: int, rate: Rate
+        self, worker: int, want: ClaimRequest, until: int, rate: Rate
     ) -> tuple[list[Claim], int]:
         """As `claim`, with `run_at` spaced out. Also gives when the rate allows the next start."""
 
     def overtaken(self, claims: Sequence[Claim]) -> set[int]:
         """The ids of those whose lane now has a waiting job that should go before them."""
 
-    def settle(self, outcomes: Sequence[Outcome]) -> int:
+    def complete(self, outcomes: Sequence[Outcome]) -> int:
         """Record the outcomes whose claims still stand, and return how many did."""
 
     def claimed_by(self, worker: int) -> set[int]:
@@ -182,12 +182,12 @@ class Store(Protocol):
         `heads` said. That is a hint: it may be spurious, or missing.
         """
 
-    def beat(self, worker: int) -> list[Peer]:
+    def heartbeat(self, worker: int) -> list[WorkerRecord]:
         """Count a heartbeat, and return all workers. An evicted one is not among them."""
 
-    def peers(self) -> list[Peer]: ...
+    def workers(self) -> list[WorkerRecord]: ...
 
-    def evict(self, peer: Peer) -> int | None:
+    def evict(self, peer: WorkerRecord) -> int | None:
         """Remove a lost worker, put its jobs back with no attempt spent, and count them.
 
         A task's job that has now been interrupted twice moves to the task's ALONE queue.
@@ -211,7 +211,7 @@ class Store(Protocol):
     def settings(self) -> dict[str, str]:
         """The store's named values. `store_id` is always among them."""
 
-    def pin(self, clock: Clock | None) -> None:
+    def set_test_clock(self, clock: Clock | None) -> None:
         """Make this object take a test's clock for the store's, or with None its own again."""
 
     def close(self) -> None:

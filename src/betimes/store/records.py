@@ -6,10 +6,10 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from betimes.clock import SECOND
-from betimes.job import STATES, IfExists, Job, State
-from betimes.times import to_datetime
-from betimes.urls import masked, masked_error
+from betimes.model.clock import SECOND
+from betimes.model.job import STATES, IfExists, Job, State
+from betimes.model.times import to_datetime
+from betimes.model.urls import masked, masked_error
 
 PAGE_BYTES = CLAIM_BYTES = WRITE_BYTES = 8 << 20
 """A page of jobs, one queue's claims or a batch of changes is cut short once it holds this much."""
@@ -181,7 +181,7 @@ def state_in(states: Collection[State]) -> str:
     return f"state = {stored[0]}" if len(stored) == 1 else f"state IN ({', '.join(stored)})"
 
 
-class Want(msgspec.Struct, frozen=True):
+class ClaimRequest(msgspec.Struct, frozen=True):
     """A request for up to `limit` due jobs, topped up to `ahead` with jobs that soon will be."""
 
     queue: str
@@ -230,7 +230,7 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
     retry_at: int = 0
     spends_attempt: bool = True
     """False for a retry after the store's own trouble, which is no fault of the job's."""
-    sequel: Callable[[Job], NewJob] | None = None
+    follow_up: Callable[[Job], NewJob] | None = None
     """Makes a job of the failed one, to be stored in the same transaction as the failure."""
 
 
@@ -245,7 +245,7 @@ class Pruned(msgspec.Struct, frozen=True):
         return cls(max(each.count for each in tables), any(each.has_more for each in tables))
 
 
-class Peer(msgspec.Struct, frozen=True):
+class WorkerRecord(msgspec.Struct, frozen=True):
     """A registered worker. `exited` is true only where the store knows that its process is gone."""
 
     id: int

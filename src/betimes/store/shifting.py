@@ -8,7 +8,7 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from betimes.store import holds, sweeps
+from betimes.store import bulk_update, holds
 from betimes.store.filters import Filter
 from betimes.store.protocol import Store
 from betimes.store.records import CRON_LANE, SHIFTED_AT, Record
@@ -64,10 +64,10 @@ def give_back_time(store: Store, tasks: Collection[str]) -> int:
     if not (released := {task for task in tasks if task in held}):
         return 0
     # From here a lane's new jobs count from this instant at the earliest, so they stay behind.
-    with store.edit() as edit:
+    with store.transaction() as tx:
         # Read first, for its lock: of two releases, the later instant must be the one that stays.
-        edit.setting(SHIFTED_AT)
-        edit.put_setting(SHIFTED_AT, str(now := edit.now))
+        tx.setting(SHIFTED_AT)
+        tx.put_setting(SHIFTED_AT, str(now := tx.now))
     store.await_lane_additions()
 
     release = Release(held, released, now)
@@ -76,7 +76,9 @@ def give_back_time(store: Store, tasks: Collection[str]) -> int:
         return release.shift(record) if record.lane is None else record
 
     return _shift_lanes(store, release) + sum(
-        sweeps.Sweep(Filter(task=task or None), ("scheduled",), lambda _: outside_lanes).run(store)
+        bulk_update.Sweep(Filter(task=task or None), ("scheduled",), lambda _: outside_lanes).run(
+            store
+        )
         for task in released
     )
 
@@ -84,7 +86,7 @@ def give_back_time(store: Store, tasks: Collection[str]) -> int:
 def _shift_lanes(store: Store, release: Release) -> int:
     count, after = 0, ""
     moved: set[int] = set()
-    while records := store.lane_jobs(after, sweeps.BATCH):
+    while records := store.lane_jobs(after, bulk_update.BATCH):
         moves: list[tuple[Record, Record]] = []
         for name, lane in groupby(sorted(records, key=attrgetter("lane")), attrgetter("lane")):
             # A tick belongs to its time of day.
@@ -103,16 +105,16 @@ def _move(store: Store, moves: list[tuple[Record, Record]], moved: set[int]) -> 
     To pass over it could leave it ahead of jobs that it was behind, so its lane must be read again.
     """
     start = 0
-    while batch := moves[start : start + sweeps.BATCH]:
-        with store.edit() as edit:
+    while batch := moves[start : start + bulk_update.BATCH]:
+        with store.transaction() as tx:
             ids = [old.id for old, _ in batch]
-            fit = edit.count_that_fit(ids)
-            waiting = {job.id: job for job in edit.get_many(ids[:fit]) if job.state == "scheduled"}
+            fit = tx.count_that_fit(ids)
+            waiting = {job.id: job for job in tx.get_many(ids[:fit]) if job.state == "scheduled"}
             batch = [(old, new) for old, new in batch[:fit] if old.id in waiting]
             if any(waiting[old.id] != old for old, _ in batch):
                 return False
-            edit.update([new for _, new in batch])
+            tx.update([new for _, new in batch])
         moved.update(waiting)
         start += fit
-        time.sleep(sweeps.REST)
+        time.sleep(bulk_update.REST)
     return True

@@ -17,7 +17,7 @@ from starlette.responses import Response
 
 LIFETIME_SECONDS = 30 * 86_400
 MAX_FORM = 32_768
-MOST_COOKIES = 16
+MAX_COOKIES = 16
 """Signing in drops the oldest cookies beyond these, so that a request's headers stay small."""
 
 
@@ -87,7 +87,7 @@ class Access:
             secure="https" in (request.scope["scheme"], request.headers.get("x-forwarded-proto")),
             httponly=True,
         )
-        for cookie in self._cookies(request)[MOST_COOKIES - 1 :]:
+        for cookie in self._cookies(request)[MAX_COOKIES - 1 :]:
             response.set_cookie(cookie.name, "", 0, path=self._path)
 
     def sign_out(self, request: Request, response: Response) -> None:
@@ -109,7 +109,7 @@ class Access:
         # The signature comes first, so that a stranger's request costs the store nothing.
         return [
             cookie
-            for cookie in self._cookies(request)[:MOST_COOKIES]
+            for cookie in self._cookies(request)[:MAX_COOKIES]
             if _same(cookie.signature, self._signature(cookie.session, cookie.until))
             and time.time() < cookie.until
             and self._sessions.has(cookie.session)

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from yarl import URL
 
-from betimes.errors import InvalidJob, shown
+from betimes.model.errors import InvalidJob, shown
 
 MAX_URL = 4096
 

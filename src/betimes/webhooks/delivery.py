@@ -7,12 +7,12 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from betimes.clock import DAY, SECOND
-from betimes.job import rfc3339
-from betimes.retries import DEFAULT_BACKOFF, Fail, Retry
+from betimes.model.clock import DAY, SECOND
+from betimes.model.job import rfc3339
+from betimes.model.retries import DEFAULT_BACKOFF, Fail, Retry
+from betimes.model.times import to_datetime
+from betimes.model.urls import with_urls_masked, without_secrets
 from betimes.store import Claim, Store
-from betimes.times import to_datetime
-from betimes.urls import with_urls_masked, without_secrets
 from betimes.webhooks import addresses, signing
 from betimes.webhooks.connections import Answer, Connections, NotHttp, Refused
 from betimes.webhooks.hosts import Policy

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from yarl import URL
 
-from betimes.errors import InvalidJob
+from betimes.model.errors import InvalidJob
 from betimes.store import Store
 from betimes.webhooks import addresses
 from betimes.webhooks.addresses import Address, Rule, format_rules, parse_rules
@@ -119,12 +119,12 @@ def forget(store: Store, rules: Iterable[Rule]) -> Policy:
 def _update(
     store: Store, rules: Iterable[Rule], change: Callable[[Policy, Rule], Policy]
 ) -> Policy:
-    with store.edit() as edit:
-        policy = Policy.of({name: edit.setting(name) for name in (_ALLOWED, _WITHDRAWN)})
+    with store.transaction() as tx:
+        policy = Policy.of({name: tx.setting(name) for name in (_ALLOWED, _WITHDRAWN)})
         for rule in dict.fromkeys(rules):
             policy = change(policy, rule)
-        edit.put_setting(_ALLOWED, format_rules(policy.allowed))
-        edit.put_setting(_WITHDRAWN, format_rules(policy.withdrawn))
+        tx.put_setting(_ALLOWED, format_rules(policy.allowed))
+        tx.put_setting(_WITHDRAWN, format_rules(policy.withdrawn))
     return policy
 
 

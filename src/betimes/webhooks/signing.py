@@ -7,9 +7,9 @@ from functools import lru_cache
 
 import msgspec
 
-from betimes.clock import SECOND
+from betimes.model.clock import SECOND
 from betimes.store import Store
-from betimes.store.changes import update_setting
+from betimes.store.apply import update_setting
 
 _SETTING = "secrets"
 _PREFIX = "whsec_"

@@ -7,8 +7,8 @@ watching that count stand still for a whole lease.
 import logging
 from collections.abc import Callable, Sequence
 
-from betimes.clock import SECOND
-from betimes.store import Peer, Store
+from betimes.model.clock import SECOND
+from betimes.store import Store, WorkerRecord
 
 log = logging.getLogger("betimes")
 
@@ -42,7 +42,7 @@ class Lease:
     def renew(self) -> None:
         while True:
             began = self._monotonic()
-            peers = self._store.beat(self.worker)
+            peers = self._store.heartbeat(self.worker)
             if any(peer.id == self.worker for peer in peers):
                 break
             if self.worker:
@@ -66,7 +66,7 @@ class Lease:
         self.worker = 0
         return held
 
-    def _watch(self, peers: list[Peer]) -> None:
+    def _watch(self, peers: list[WorkerRecord]) -> None:
         now = self._monotonic()
         # A long gap means that this worker was itself paused or locked out, and so may the others
         # have been. It counts for no more than an ordinary gap.

@@ -6,8 +6,9 @@ also remembers the origins that are busy or nearly due, so that they need not wa
 
 import time
 
-from betimes.clock import SECOND
-from betimes.store import Store, queues
+from betimes.model.clock import SECOND
+from betimes.store import Store
+from betimes.store.rules.routes import Kind
 
 PAGE = 200
 
@@ -26,7 +27,7 @@ class OriginScan:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._after = queues.URL
+        self._after: str = Kind.URL
         self._pages = self._position = self._scanned = 0
         """How many pages the ring has, how many precede the cursor, and how many this scan read."""
         self._began_at = self._rests_until = 0.0
@@ -35,7 +36,7 @@ class OriginScan:
         self._active: dict[str, tuple[int, float]] = {}
         """For each remembered origin, its head and when it was noted, oldest first."""
 
-    def heads(self, until: int) -> dict[str, int]:
+    def next_due(self, until: int) -> dict[str, int]:
         heads = self._next_page(until)
         if self._pages <= 1:
             return heads
@@ -61,7 +62,7 @@ class OriginScan:
         return min(wanted, round((max(self._again_at, self._rests_until) - now) * SECOND))
 
     def _remember(self, queue: str, head: int) -> None:
-        if queue > queues.URL:
+        if queue > Kind.URL:
             self._active.pop(queue, None)
             self._active[queue] = (head, time.monotonic())
             if len(self._active) > PAGE:
@@ -71,10 +72,10 @@ class OriginScan:
         if not self._scanned:
             if (now := time.monotonic()) < self._rests_until:
                 self._again_at = self._rests_until
-                return self._store.heads_page(until, queues.URL, 0)
+                return self._store.next_due_page(until, Kind.URL, 0)
             self._began_at, self._again_at = now, float("inf")
-        heads = self._store.heads_page(until, self._after, PAGE)
-        self._advance([queue for queue in heads if queue > queues.URL])
+        heads = self._store.next_due_page(until, self._after, PAGE)
+        self._advance([queue for queue in heads if queue > Kind.URL])
         return heads
 
     def _advance(self, origins: list[str]) -> None:
@@ -82,7 +83,7 @@ class OriginScan:
         if len(origins) == PAGE:
             self._after, self._pages = max(origins), max(self._pages, self._position + 1)
         else:
-            self._after, self._pages, self._position = queues.URL, self._position, 0
+            self._after, self._pages, self._position = Kind.URL, self._position, 0
         if self._pages == 1:
             self._scanned = 0
         elif self._scanned > self._pages:

@@ -5,11 +5,11 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Container, Sequence
 
-from betimes.clock import MILLISECOND, SECOND
+from betimes.model.clock import MILLISECOND, SECOND
 from betimes.store import Claim
-from betimes.worker.feeder import WINDOW, Feeder
+from betimes.worker.queue_runner import WINDOW, QueueRunner
 
-LULL = 2 * MILLISECOND
+MIN_IDLE_BEFORE_SPIN = 2 * MILLISECOND
 """Only a timer that follows this long a wait goes early, which bounds the processor's spinning."""
 
 
@@ -29,10 +29,10 @@ class Timers:
         """
         self._early = early
         self._released_at = 0
-        self.held: Counter[Feeder] = Counter()
+        self.held: Counter[QueueRunner] = Counter()
         self._now = now
         self._refuse = refuse
-        self._heap: list[tuple[int, int, int, Claim, Feeder]] = []
+        self._heap: list[tuple[int, int, int, Claim, QueueRunner]] = []
         self._changed = threading.Condition(threading.Lock())
         self._stopped = False
         self._thread = threading.Thread(
@@ -40,14 +40,14 @@ class Timers:
         )
         self._thread.start()
 
-    def hold(self, claims: Sequence[Claim], feeder: Feeder) -> None:
+    def hold(self, claims: Sequence[Claim], runner: QueueRunner) -> None:
         if not claims:
             return
         with self._changed:
             first = self._heap[0] if self._heap else None
             for claim in claims:
-                heapq.heappush(self._heap, (claim.run_at, claim.id, claim.number, claim, feeder))
-            self.held[feeder] += len(claims)
+                heapq.heappush(self._heap, (claim.run_at, claim.id, claim.number, claim, runner))
+            self.held[runner] += len(claims)
             if self._heap[0] is not first:
                 self._changed.notify()
 
@@ -70,19 +70,21 @@ class Timers:
         except BaseException as error:
             report(error)
 
-    def _take_due(self) -> dict[Feeder, list[Claim]]:
+    def _take_due(self) -> dict[QueueRunner, list[Claim]]:
         heap, now = self._heap, self._now()
         soon = now + self._lead()
-        due: dict[Feeder, list[Claim]] = {}
+        due: dict[QueueRunner, list[Claim]] = {}
         # A job further off than any claim reaches means that the clock has stepped back. It is
         # passed on too, and its attempt hands it back to the store.
         while heap and (self._stopped or not soon < heap[0][0] <= now + 2 * WINDOW):
-            self._released_at, _, _, claim, feeder = heapq.heappop(heap)
-            due.setdefault(feeder, []).append(claim)
+            self._released_at, _, _, claim, runner = heapq.heappop(heap)
+            due.setdefault(runner, []).append(claim)
         return due
 
     def _lead(self) -> int:
-        is_after_lull = self._heap and abs(self._heap[0][0] - self._released_at) >= LULL
+        is_after_lull = (
+            self._heap and abs(self._heap[0][0] - self._released_at) >= MIN_IDLE_BEFORE_SPIN
+        )
         return self._early if is_after_lull else 0
 
     def _seconds_to_next(self) -> float | None:
@@ -90,13 +92,13 @@ class Timers:
             return None
         return min(self._heap[0][0] - self._lead() - self._now(), WINDOW) / SECOND
 
-    def _release(self, due: dict[Feeder, list[Claim]]) -> None:
+    def _release(self, due: dict[QueueRunner, list[Claim]]) -> None:
         refused = self._refuse([claim for claims in due.values() for claim in claims])
-        for feeder, claims in due.items():
+        for runner, claims in due.items():
             claims.sort(key=lambda claim: -claim.priority)
-            feeder.put([claim for claim in claims if claim.id not in refused])
-            feeder.hand_back([claim for claim in claims if claim.id in refused])
+            runner.put([claim for claim in claims if claim.id not in refused])
+            runner.hand_back([claim for claim in claims if claim.id in refused])
             with self._changed:
-                self.held[feeder] -= len(claims)
-                if not self.held[feeder]:
-                    del self.held[feeder]
+                self.held[runner] -= len(claims)
+                if not self.held[runner]:
+                    del self.held[runner]

@@ -8,18 +8,18 @@ from contextlib import ExitStack, suppress
 from functools import partial
 
 from betimes.app import App
-from betimes.clock import SECOND
-from betimes.errors import StoreError
-from betimes.holding import extend_to_aliases
+from betimes.model.clock import SECOND
+from betimes.model.errors import StoreError
 from betimes.monitor.pulse import Pulse
-from betimes.pipeline.loops import Loop
-from betimes.worker import chores
-from betimes.worker.chores import Chore, Trouble
-from betimes.worker.dispatch import Dispatcher
-from betimes.worker.handlers import Handlers
+from betimes.operations.holds import extend_to_aliases
+from betimes.pipeline.runtime.loops import Loop
+from betimes.worker.claim_loop import ClaimLoop
 from betimes.worker.lease import Lease
-from betimes.worker.reporter import Reporter
-from betimes.worker.ticker import Ticker
+from betimes.worker.maintenance import periodic
+from betimes.worker.maintenance.cron import CronScheduler
+from betimes.worker.maintenance.periodic import OutageLog, Periodic
+from betimes.worker.stages import Handlers
+from betimes.worker.status import StatusReporter
 
 log = logging.getLogger("betimes")
 
@@ -46,10 +46,10 @@ class Worker:
         self._store = app.client.store
         self._handlers = Handlers(app, only, prints, self._crash, loop)
         self._pulse = pulse or Pulse(lease)
-        self._ticker = Ticker(app.client, self._handlers.tasks)
+        self._cron = CronScheduler(app.client, self._handlers.tasks)
         self._has_deployed = False
         self._drains = drains
-        self._trouble = Trouble("claiming")
+        self._trouble = OutageLog("claiming")
         self._lease = Lease(self._store, lease, sorted(self._handlers.serves), self._wake)
         # A bare lock, because a signal handler and a hot path both ring it.
         self._bell = threading.Lock()
@@ -66,24 +66,24 @@ class Worker:
             stack.callback(self._leave)
             steps: dict[str, Callable[[], float]] = {
                 "heartbeat": self._beat,
-                "pruning": partial(chores.prune, self._store),
-                "watching": partial(chores.warn_of_unserved, self._store, self._lease, set()),
+                "pruning": partial(periodic.prune, self._store),
+                "watching": partial(periodic.warn_of_unserved, self._store, self._lease, set()),
             }
-            if self._ticker.has_schedules:
+            if self._cron.has_schedules:
                 steps["cron"] = self._tick
             for name, step in steps.items():
-                stack.callback(Chore(name, step, self._crash).stop)
-            dispatcher = Dispatcher(
+                stack.callback(Periodic(name, step, self._crash).stop)
+            claim_loop = ClaimLoop(
                 self._store, self._lease, self._handlers, self._wake, self._crash
             )
-            stack.callback(dispatcher.close)
-            reporter = Reporter(
-                self._store, self._lease, self._handlers, dispatcher.feeders.open, self._pulse
+            stack.callback(claim_loop.close)
+            reporter = StatusReporter(
+                self._store, self._lease, self._handlers, claim_loop.runners.open, self._pulse
             )
             stack.callback(_once_more, reporter.step)
-            stack.callback(Chore("reporting", reporter.step, self._crash).stop)
-            stack.callback(Chore("reconciling", dispatcher.strays.look, self._crash).stop)
-            dispatch = partial(self._dispatch, dispatcher)
+            stack.callback(Periodic("reporting", reporter.step, self._crash).stop)
+            stack.callback(Periodic("reconciling", claim_loop.strays.look, self._crash).stop)
+            dispatch = partial(self._dispatch, claim_loop)
             try:
                 while self._stop_by is None and not (self._has_deployed and self._lease.worker):
                     self._step(self._deploy)
@@ -91,11 +91,11 @@ class Worker:
                 while self._stop_by is None:
                     self._step(dispatch)
             finally:
-                dispatcher.stop_claiming()
-            while not dispatcher.is_finished and time.monotonic() < self._stop_by:
+                claim_loop.stop_claiming()
+            while not claim_loop.is_finished and time.monotonic() < self._stop_by:
                 self._step(dispatch)
             with suppress(StoreError):
-                dispatcher.settle_all()
+                claim_loop.settle_all()
 
     def stop(self, grace: float) -> None:
         """Start no more jobs, and give the running ones `grace` seconds. Safe in a signal handler.
@@ -123,27 +123,27 @@ class Worker:
         """A claim before this could take a tick that no longer should run."""
         if not self._has_deployed:
             extend_to_aliases(self._store, self._handlers.tasks)
-            self._ticker.deploy()
-            self._ticker.step()
+            self._cron.deploy()
+            self._cron.step()
             self._has_deployed = True
         return 0 if self._lease.worker else self._lease.interval
 
-    def _dispatch(self, dispatcher: Dispatcher) -> float:
-        pause = dispatcher.step()
-        if self._drains and self._stop_by is None and self._is_drained(dispatcher):
+    def _dispatch(self, claim_loop: ClaimLoop) -> float:
+        pause = claim_loop.step()
+        if self._drains and self._stop_by is None and self._is_drained(claim_loop):
             self.stop(DRAINED_GRACE)
         return pause
 
-    def _is_drained(self, dispatcher: Dispatcher) -> bool:
-        if not self._lease.has_watched or not dispatcher.has_nothing_due():
+    def _is_drained(self, claim_loop: ClaimLoop) -> bool:
+        if not self._lease.has_watched or not claim_loop.has_nothing_due():
             return False
-        self._ticker.step()
-        return dispatcher.has_nothing_due()
+        self._cron.step()
+        return claim_loop.has_nothing_due()
 
     def _tick(self) -> float:
         if not self._has_deployed:
             return 0.05
-        again_at = self._ticker.step()
+        again_at = self._cron.step()
         left = SECOND if again_at is None else again_at - self._store.clock.now()
         return min(max(left / SECOND, 0), 0.5)
 
@@ -155,8 +155,8 @@ class Worker:
         try:
             if held := self._lease.release():
                 log.warning("%d jobs did not finish in time; they will run again", held)
-            if self._ticker.has_schedules:
-                self._ticker.withdraw_unserved()
+            if self._cron.has_schedules:
+                self._cron.withdraw_unserved()
         except StoreError as error:
             log.error("could not hand back this worker's jobs; another worker will: %s", error)
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from betimes.store import Named, Once, Outcome, Want
-from betimes.worker.ticker import Ticker
+from betimes.store import ClaimRequest, IdempotentAdd, IdempotentCall, Outcome
+from betimes.worker.maintenance.cron import CronScheduler
 from tests.support.formats import save
 
 
@@ -20,14 +20,14 @@ def fill(app):
         db.execute(f"UPDATE {table} SET allowed_hosts = '10.0.0.0/8' WHERE key = 'paused'")
     app.jobs.cancel("cancelled")
     store, now = app.client.store, app.client.store.now()
-    store.add([Named([], Once("named", b"digest", lambda *_: (200, b"{}")))])
+    store.add([IdempotentAdd([], IdempotentCall("named", b"digest", lambda *_: (200, b"{}")))])
     worker = store.join(1, [], lambda: None)
-    [[done, failed, _]] = store.claim(worker, [Want("task:build", 3, 0)], now)
-    store.settle(
+    [[done, failed, _]] = store.claim(worker, [ClaimRequest("task:build", 3, 0)], now)
+    store.complete(
         [Outcome(done, "done", now, now, '"färm"'), Outcome(failed, "failed", now, now, error="no")]
     )
     app.task(name="tick", cron="@yearly", tz="Europe/Helsinki")(lambda: None)
-    Ticker(app.client, app.tasks.values()).deploy()
+    CronScheduler(app.client, app.tasks.values()).deploy()
     app.hold("tick")
     return store.version()
 

@@ -16,10 +16,10 @@ from django.utils import timezone
 from django.utils.module_loading import import_string
 
 from betimes.app import App
-from betimes.connections import link_to
+from betimes.client.connections import caller_connection_of
 from betimes.contrib.django import databases, framework, runner, sharing
 from betimes.contrib.django.results import Call, result_of
-from betimes.store import Link
+from betimes.store import CallerConnection
 
 # The least of Django's priorities for each of the levels 1 to 9. Its default, 0, is level 5.
 PRIORITIES = (-99, -49, -19, -9, 0, 1, 10, 50, 100)
@@ -58,7 +58,7 @@ class BetimesBackend(framework.BaseTaskBackend):
                 name = self.add_to(app, task, task.queue_name)
             enqueuer = app.tasks[name].using(at=at, priority=level)
             new = enqueuer.prepare(**msgspec.structs.asdict(call)).new_job()
-            [accepted] = app.client.commits.add_alone([new], self._link())
+            [accepted] = app.client.commits.add_alone([new], self._caller())
         result = result_of(task, accepted.record)
         framework.signals.task_enqueued.send(type(self), task_result=result)
         return result
@@ -67,7 +67,7 @@ class BetimesBackend(framework.BaseTaskBackend):
         record = None
         if re.fullmatch(r"\d{1,18}", str(result_id), re.ASCII):
             with self._app() as app:
-                record = app.client.store.get(int(result_id), self._link())
+                record = app.client.store.get(int(result_id), self._caller())
         if record is None or (task := _declared(record.task.partition("@")[0])) is None:
             raise framework.exceptions.TaskResultDoesNotExist(result_id)
         return result_of(task.using(backend=self.alias), record)
@@ -94,9 +94,9 @@ class BetimesBackend(framework.BaseTaskBackend):
             runner.register(app, name, task, self.database, options)
         return name
 
-    def _link(self) -> Link:
+    def _caller(self) -> CallerConnection:
         sharing.before_direct_use(connection := connections[self.database])
-        return link_to(connection)
+        return caller_connection_of(connection)
 
     @contextmanager
     def _app(self) -> Iterator[App]:

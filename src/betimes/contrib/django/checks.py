@@ -13,8 +13,8 @@ from django.utils.module_loading import import_string
 from betimes.app import App
 from betimes.contrib.django import databases, framework, runner, sharing
 from betimes.contrib.django.backend import BetimesBackend, backends
-from betimes.errors import BetimesError, shown
-from betimes.signatures import signature
+from betimes.model.errors import BetimesError, shown
+from betimes.tasks.signatures import signature
 
 _REFUSALS = (BetimesError, TypeError, ValueError)
 

@@ -10,8 +10,8 @@ from django.conf import settings
 from django.utils import timezone
 
 from betimes.contrib.django.framework import base
+from betimes.model.times import to_datetime
 from betimes.store import Record
-from betimes.times import to_datetime
 
 _STATUSES = {
     "scheduled": "READY",

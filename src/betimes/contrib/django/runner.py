@@ -12,10 +12,10 @@ from betimes.app import App
 from betimes.contrib.django import databases
 from betimes.contrib.django.framework import base, normalize_json, signals
 from betimes.contrib.django.results import amend, result_of, task_error
-from betimes.current import current_job
-from betimes.retries import Fail
+from betimes.execution.context import current_job
+from betimes.model.retries import Fail
 from betimes.store import Rate
-from betimes.task_options import TaskOptions
+from betimes.tasks.options import TaskOptions
 
 
 def register(app: App, name: str, declared: Any, database: str, given: Mapping[str, Any]) -> None:
@@ -31,14 +31,16 @@ def register(app: App, name: str, declared: Any, database: str, given: Mapping[s
     if options.get("transactional") is True:
         options["transactional"] = atomic
     task = app.task(**cast(TaskOptions, options))(handler)
-    if rate := task.settings.rate:
+    if rate := task.spec.rate:
         # Each queue has a task of its own, named PATH@QUEUE, and they all draw on one rate.
-        task.settings = replace(task.settings, rate=Rate(name.partition("@")[0], rate.gap))
+        task.spec = replace(task.spec, rate=Rate(name.partition("@")[0], rate.gap))
 
 
 def _run(app: App, declared: Any) -> object:
     # In a transactional task's own transaction: a full pool may have no second connection to give.
-    record = app.client.store.get(current_job().id, app.client.link(None, writes=False))
+    record = app.client.store.get(
+        current_job().id, app.client.caller_connection(None, writes=False)
+    )
     assert record is not None
     result, sender = result_of(declared, record), type(declared.get_backend())
     context = [base.TaskContext(task_result=result)] if declared.takes_context else []

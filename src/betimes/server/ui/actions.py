@@ -5,11 +5,12 @@ import zlib
 
 from msgspec.structs import replace
 
-from betimes.bulk import rescheduling
-from betimes.errors import InvalidJob, shown
-from betimes.job import State
-from betimes.store import Control, Record, controls
-from betimes.times import parse_duration, parse_instant
+from betimes.model.errors import InvalidJob, shown
+from betimes.model.job import State
+from betimes.model.times import parse_duration, parse_instant
+from betimes.operations.filters import rescheduling
+from betimes.store import Control, Record
+from betimes.store.rules import controls
 
 DONE = {
     "run": "The job is due now.",

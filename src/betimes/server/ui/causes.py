@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 
-from betimes.clock import SECOND
+from betimes.model.clock import SECOND
+from betimes.model.times import span
 from betimes.monitor import status
 from betimes.monitor.census import Count, Load
 from betimes.monitor.status import Member, StageLoad
-from betimes.store import holds, queues
-from betimes.times import span
+from betimes.store import holds
+from betimes.store.rules import routes
+from betimes.store.rules.routes import Route
 
 ON_HOLD = "On hold"
 
@@ -36,9 +38,9 @@ class Workforce:
         """What would keep any job of the queue from starting."""
         if not holds.unheld({queue: 0}, self._held):
             return ON_HOLD
-        if queues.is_served(queue, self.served):
+        if routes.is_served(queue, self.served):
             return None
-        is_known = queues.is_served(queue, self._known)
+        is_known = routes.is_served(queue, self._known)
         return "Its worker is stuck" if is_known else "Unserved: no worker runs it"
 
     def cause(self, queue: str, load: Load, count: Count) -> str | None:
@@ -46,7 +48,7 @@ class Workforce:
         if load.counts["scheduled"] and (obstacle := self.obstacle(queue)):
             return obstacle
         is_late = count.overdue(load) >= LATE
-        is_webhook = queue.startswith((queues.URL, queues.FORWARD))
+        is_webhook = Route.of(queue).is_webhook
         waited = count.at - (load.running_since or count.at)
         if is_webhook and waited >= (LATE if is_late else HANGING):
             return f"The receiver has not answered for {span(waited)}"
@@ -59,7 +61,7 @@ class Workforce:
         return self._limit(queue) or "Working through a backlog"
 
     def _limit(self, queue: str) -> str | None:
-        task, rate = queue.removeprefix(queues.TASK), self._rates.get(queue)
+        task, rate = Route.of(queue).name, self._rates.get(queue)
         stages = self.stages.get(task, [])
         busiest = status.bottleneck(stages) if stages else None
         # A task that starts fewer jobs than its rate allows, with no worker free, lacks workers.

@@ -8,9 +8,9 @@ from typing import TypeVar
 import msgspec
 from starlette.requests import Request
 
-from betimes.errors import BetimesError
+from betimes.model.errors import BetimesError
 from betimes.server.problems import problem
-from betimes.store import Once
+from betimes.store import IdempotentCall
 
 T = TypeVar("T")
 
@@ -22,7 +22,7 @@ def new_name() -> str:
 
 def once(
     request: Request, form: Mapping[str, str], meaning: object, answer: Callable[[T, int], str]
-) -> Once[T]:
+) -> IdempotentCall[T]:
     """Forms are copies of each other if they come from one page and have the same `meaning`.
 
     The receipt's body is the `answer` to a result and its time, or else the text of a refusal.
@@ -36,4 +36,4 @@ def once(
     name = form.get("once") or request.headers.get("idempotency-key") or new_name()
     digest = hashlib.sha256(msgspec.json.encode([name, request.scope["path"], meaning]))
     # No Idempotency-Key holds a tab, so this key cannot meet one of the API's.
-    return Once(f"form\t{digest.hexdigest()}", b"", render)
+    return IdempotentCall(f"form\t{digest.hexdigest()}", b"", render)

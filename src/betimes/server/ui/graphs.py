@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from betimes.model.times import span
 from betimes.monitor import tallies
 from betimes.monitor.census import Count
 from betimes.monitor.tallies import Period
-from betimes.store.figures import Tally
-from betimes.times import span
+from betimes.store.stats import Tally
 from betimes.web.charts import Bar, Chart
 
 

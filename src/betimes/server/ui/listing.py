@@ -6,13 +6,15 @@ from urllib.parse import urlencode
 
 from msgspec.structs import replace
 
-from betimes.bulk import check_filter
-from betimes.errors import InvalidJob, shown
-from betimes.job import STATES
+from betimes.model.errors import InvalidJob, shown
+from betimes.model.job import STATES
+from betimes.operations.filters import check_filter
 from betimes.server.ui import actions
-from betimes.store import Record, controls, queues
+from betimes.store import Record
+from betimes.store.bulk_update import Sweep
 from betimes.store.filters import FullFilter
-from betimes.store.sweeps import Sweep
+from betimes.store.rules import controls
+from betimes.store.rules.routes import Kind, Route
 
 RETRYING = "retrying"
 CHOICES = (STATES[0], RETRYING, *STATES[1:])
@@ -53,10 +55,10 @@ def filter_of(search: Mapping[str, str]) -> FullFilter:
         if "\0" in search.get(name, ""):
             raise InvalidJob(f"{name} must not hold NUL: {shown(search[name])}")
     chosen: tuple[str, ...] | None = None if queue is None else (queue,)
-    if queue is not None and queue.startswith(queues.TASK):
-        name = queue.removeprefix(queues.TASK)
+    if queue is not None and Route.of(queue).kind is Kind.TASK:
+        name = Route.of(queue).name
         # Naming the task narrows nothing, but the stores have an index of tasks.
-        task, chosen = task or name, (queue, queues.ALONE + name)
+        task, chosen = task or name, (queue, Kind.ISOLATED.queue(name))
     where = check_filter(
         key_prefix=search.get("key"),
         lane=search.get("lane"),

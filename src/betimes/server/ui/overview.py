@@ -6,16 +6,18 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from betimes import cron
 from betimes.monitor import status
 from betimes.monitor.census import Census, Count, Load
 from betimes.monitor.status import Member
 from betimes.monitor.tallies import Period
 from betimes.server.ui import graphs, retries
 from betimes.server.ui.causes import LATE, ON_HOLD, Workforce
-from betimes.store import Store, holds, queues
+from betimes.store import Store, holds
+from betimes.store.rules import routes
+from betimes.store.rules.routes import Kind, Route
+from betimes.tasks import cron
 
-MOST_ROWS = 100
+MAX_ROWS = 100
 
 
 class Row(NamedTuple):
@@ -44,13 +46,13 @@ def facts(store: Store, period: Period, census: Census) -> dict[str, Any]:
     force = Workforce(everyone, held)
     rows = list(_rows(store, count, force, held))
     rows.sort(key=lambda row: (not row.reason, -row.overdue * bool(row.reason), row.name))
-    return graphs.past(period, store.figures.tallies(period.step), now) | {
+    return graphs.past(period, store.stats.tallies(period.step), now) | {
         "coming": graphs.coming(period, count),
         "soon": sum(count.coming[bar] for bar in range(period.bars)),
         "later": count.coming[period.bars],
         "counted_at": count.at,
-        "rows": rows[:MOST_ROWS],
-        "unlisted": len(rows[MOST_ROWS:]),
+        "rows": rows[:MAX_ROWS],
+        "unlisted": len(rows[MAX_ROWS:]),
         "late": [row for row in rows if row.reason and row.overdue >= LATE],
         "failed": sum(row.counts["failed"] for row in rows),
         "troubles": retries.troubles(count),
@@ -67,9 +69,9 @@ def facts(store: Store, period: Period, census: Census) -> dict[str, Any]:
 
 
 def _rows(store: Store, count: Count, force: Workforce, held: Mapping[str, int]) -> Iterator[Row]:
-    idle = {queues.TASK + task: Load() for task in force.stages}
+    idle = {Kind.TASK.queue(task): Load() for task in force.stages}
     for queue, load in (idle | count.loads).items():
-        is_task = queue.startswith(queues.TASK)
+        is_task = Route.of(queue).kind is Kind.TASK
         reason = force.cause(queue, load, count)
         oldest_id = load.oldest.first_id if load.oldest else None
         if held and reason and oldest_id and not is_task:
@@ -80,19 +82,19 @@ def _rows(store: Store, count: Count, force: Workforce, held: Mapping[str, int])
 
 
 def _name(queue: str) -> str:
-    is_task = queue.startswith(queues.TASK)
-    return queue.removeprefix(queues.TASK) if is_task else queues.describe(queue)
+    is_task = Route.of(queue).kind is Kind.TASK
+    return Route.of(queue).name if is_task else routes.describe(queue)
 
 
 def _served_tasks(member: Member) -> list[str]:
     serves = member.peer.serves
-    tasks = [queue.removeprefix(queues.TASK) for queue in serves if queue.startswith(queues.TASK)]
-    return tasks + ["webhooks"] * (queues.URL in serves)
+    tasks = [Route.of(queue).name for queue in serves if Route.of(queue).kind is Kind.TASK]
+    return tasks + ["webhooks"] * (Kind.URL in serves)
 
 
 def _ticks(settings: Mapping[str, str], force: Workforce, now: int) -> Iterator[Tick]:
     for name, text in sorted(settings.items()):
         if name.startswith(cron.PREFIX):
             task, plan = name.removeprefix(cron.PREFIX), msgspec.json.decode(text, type=cron.Plan)
-            obstacle = force.obstacle(queues.TASK + task)
+            obstacle = force.obstacle(Kind.TASK.queue(task))
             yield Tick(task, plan.schedule, plan.schedule.following(now), plan.job, obstacle)

@@ -15,27 +15,28 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
 from betimes.app import App
-from betimes.clock import SECOND
-from betimes.errors import BetimesError, InvalidJob, shown
-from betimes.job import Ref
-from betimes.jobs import check_ref, not_found
+from betimes.model.clock import SECOND
+from betimes.model.errors import BetimesError, InvalidJob, shown
+from betimes.model.job import Ref
+from betimes.model.times import span
+from betimes.model.urls import masked
 from betimes.monitor.census import Census
 from betimes.monitor.tallies import PERIODS
+from betimes.operations.jobs import check_ref, not_found
 from betimes.server.problems import problem
 from betimes.server.ui import actions, forms, listing, overview, words
-from betimes.server.ui.sessions import ReceiptSessions
-from betimes.store import Once, Record, changes, queues
+from betimes.server.ui.sessions import IdempotencySessions
+from betimes.store import IdempotentCall, Record, apply
 from betimes.store.records import MAX_ID
-from betimes.times import span
-from betimes.urls import masked
+from betimes.store.rules import routes
 from betimes.web.access import Access, read_form
 from betimes.web.look import STYLE, Templates, static
 
 HERE = Path(__file__).parent
 PAGE = 50
-MOST_COUNTED = 10_000
+MAX_COUNTED = 10_000
 NOTICE_LIFE = 15 * SECOND
-MOST_SHOWN = 50_000
+MAX_SHOWN = 50_000
 """Characters of a payload or a result."""
 
 # Browsers keep scripts and styles for an hour, so their addresses change when they do.
@@ -52,7 +53,7 @@ class Dashboard:
         self._client = app.client
         self._store = app.client.store
         self._censuses = censuses
-        sessions = ReceiptSessions(self._store)
+        sessions = IdempotencySessions(self._store)
         self._access = Access(token, sessions, "betimes", None) if token else None
         self._templates = Templates(
             HERE / "templates",
@@ -60,13 +61,13 @@ class Dashboard:
             moment=words.moment,
             shortened=words.shortened,
             masked=masked,
-            described=queues.describe,
+            described=routes.describe,
             query=listing.query,
             fields=listing.fields,
         )
 
     def application(self) -> Starlette:
-        routes = [
+        pages = [
             Route("/", lambda _: RedirectResponse("ui", 302)),
             Route("/ui/", lambda _: RedirectResponse("../ui", 302)),
             Route("/ui/style.css", static(STYLE)),
@@ -80,7 +81,7 @@ class Dashboard:
             Route("/ui/jobs/{id}", self._guarded(self._job), methods=["GET", "POST"]),
         ]
         handlers = dict.fromkeys((HTTPException, BetimesError), self._problem)
-        application = Starlette(routes=routes, exception_handlers=handlers)
+        application = Starlette(routes=pages, exception_handlers=handlers)
         application.router.redirect_slashes = False
         return application
 
@@ -134,7 +135,7 @@ class Dashboard:
         before = _number("before", query["before"]) if "before" in query else MAX_ID
         records, has_more = self._store.page(where, before, PAGE)
         # A full count may take seconds, so it is made only when asked for, and is not redrawn.
-        most = MAX_ID if "count" in query else MOST_COUNTED
+        most = MAX_ID if "count" in query else MAX_COUNTED
         can_retry = records and listing.can_retry(where)
         id = listing.id_in(search)
         return self._page(
@@ -146,9 +147,9 @@ class Dashboard:
             records=records,
             is_first=before == MAX_ID,
             has_more=has_more,
-            matches=self._store.figures.matches(where, most) if can_retry else None,
+            matches=self._store.stats.matches(where, most) if can_retry else None,
             most=most,
-            is_live=most == MOST_COUNTED,
+            is_live=most == MAX_COUNTED,
             changed=self._recently_changed(query),
         )
 
@@ -163,7 +164,7 @@ class Dashboard:
         search = listing.read(form)
         erred_by = _number("erred_by", form.get("erred_by", ""))
         sweep = listing.retry_all(listing.filter_of(search), erred_by)
-        once: Once[int] = forms.once(
+        once: IdempotentCall[int] = forms.once(
             request, form, search, lambda count, now: f"changed={count}&at={now}"
         )
         answer = sweep.run_once(self._store, once).body.decode()
@@ -206,7 +207,7 @@ class Dashboard:
             return f"did={action}&version={actions.version(record)}" if record else ""
 
         once = forms.once(request, form, [action, when], answer)
-        receipt = changes.change_once(self._store, id, control, once)
+        receipt = apply.change_once(self._store, id, control, once)
         return receipt.status, receipt.body.decode()
 
     def _problem(self, request: Request, error: Exception) -> Response:
@@ -245,7 +246,7 @@ def _number(name: str, text: str) -> int:
 
 def _indented(json: str) -> str:
     # Indenting a long text that is deeply nested would make it many times as long.
-    text = json if len(json) > MOST_SHOWN else msgspec.json.format(json)
-    if (more := len(text) - MOST_SHOWN) > 0:
-        return f"{text[:MOST_SHOWN]}\n\N{HORIZONTAL ELLIPSIS} and {more:,} more characters"
+    text = json if len(json) > MAX_SHOWN else msgspec.json.format(json)
+    if (more := len(text) - MAX_SHOWN) > 0:
+        return f"{text[:MAX_SHOWN]}\n\N{HORIZONTAL ELLIPSIS} and {more:,} more characters"
     return text

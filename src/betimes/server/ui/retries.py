@@ -9,7 +9,7 @@ from betimes.monitor.census import Count, Retrying
 PERSISTENT = 3
 """A job that has erred this many times in a row is no longer put down to chance."""
 
-MOST_ERRORS = 3
+MAX_ERRORS = 3
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 # Ever shorter starts of an error's first line: all of it, up to a number or a quote, and its type.
@@ -54,9 +54,9 @@ def grouped(errors: Counter[str]) -> list[Error]:
     lines = [(_CONTROL.split(text)[0], jobs) for text, jobs in errors.items()]
     for pattern in _STARTS:
         groups = _merged([_cut(line, jobs, pattern) for line, jobs in lines if line])
-        if len(groups) <= MOST_ERRORS:
+        if len(groups) <= MAX_ERRORS:
             break
-    return sorted(groups, key=lambda error: -error.jobs)[:MOST_ERRORS]
+    return sorted(groups, key=lambda error: -error.jobs)[:MAX_ERRORS]
 
 
 def _cut(line: str, jobs: int, pattern: re.Pattern[str]) -> Error:

@@ -2,9 +2,9 @@
 
 import logging
 
-from betimes.clock import SECOND
-from betimes.errors import StoreError
-from betimes.store import Receipt, Store
+from betimes.model.clock import SECOND
+from betimes.model.errors import StoreError
+from betimes.store import Store, StoredResponse
 
 log = logging.getLogger("betimes")
 
@@ -13,7 +13,7 @@ _PREFIX = "session\t"
 _OPEN, _ENDED = 200, 410
 
 
-class ReceiptSessions:
+class IdempotencySessions:
     def __init__(self, store: Store) -> None:
         self._store = store
 
@@ -33,5 +33,5 @@ class ReceiptSessions:
         self._put(id, _ENDED, 0)
 
     def _put(self, id: str, status: int, expires_at: int) -> None:
-        with self._store.edit() as edit:
-            edit.issue(Receipt(_PREFIX + id, b"", status, b"", expires_at))
+        with self._store.transaction() as tx:
+            tx.put_response(StoredResponse(_PREFIX + id, b"", status, b"", expires_at))

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 from itertools import accumulate, pairwise
 
-from betimes.times import to_datetime
+from betimes.model.times import to_datetime
 
-LONGEST_WHOLE = 60
+MAX_WHOLE = 60
 AROUND = 12
 """How many characters a shortened name keeps at each end, and on each side of a difference."""
 
@@ -33,7 +33,7 @@ def _shared(first: str, second: str) -> int:
 
 
 def _around(name: str, places: set[int]) -> str:
-    if len(name) <= LONGEST_WHOLE:
+    if len(name) <= MAX_WHOLE:
         return name
     kept = {n for place in (0, len(name), *places) for n in range(place - AROUND, place + AROUND)}
     # No name holds NUL.

@@ -6,7 +6,7 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from betimes.errors import StoreError
+from betimes.model.errors import StoreError
 from betimes.store.postgres.dialer import Dialer
 
 CONNECT_TIMEOUT = 3

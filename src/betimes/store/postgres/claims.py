@@ -3,12 +3,13 @@
 import struct
 from collections.abc import Sequence
 
-from betimes.store import holds, queues
+from betimes.store import holds
 from betimes.store.postgres import lanes, locks, replaced
 from betimes.store.postgres.connection import Rows
 from betimes.store.postgres.jobs import HASH_JOINS
 from betimes.store.postgres.sql import Call, Sql, numbers, texts
-from betimes.store.records import CLAIM_BYTES, KEPT_FAILURES, Claim, Outcome, Want
+from betimes.store.records import CLAIM_BYTES, KEPT_FAILURES, Claim, ClaimRequest, Outcome
+from betimes.store.rules.routes import Kind
 
 # It hops through the index, from each queue and priority to the next. A table of heads, as SQLite
 # has, would make every enqueue on a queue wait for the commit of the one before.
@@ -36,9 +37,9 @@ _ONWARD = "(queue, priority) > (last.queue, last.priority)"
 
 HEADS = Sql(f"""
 WITH RECURSIVE others AS (
-    ({_HOP.format(f"queue < '{queues.URL}'")})
+    ({_HOP.format(f"queue < '{Kind.URL}'")})
     UNION ALL SELECT next.* FROM others AS last,
-        LATERAL ({_HOP.format(f"{_ONWARD} AND queue < '{queues.URL}'")}) AS next
+        LATERAL ({_HOP.format(f"{_ONWARD} AND queue < '{Kind.URL}'")}) AS next
 ), origins AS (
     SELECT *, 1 AS number FROM ({_HOP.format("queue > $after")}) AS first
     UNION ALL SELECT next.*, number + (next.queue > last.queue)::int
@@ -168,7 +169,7 @@ WITH changed AS (
 """)
 
 
-def take(worker: int, number: int, want: Want, now: int, until: int) -> Call:
+def take(worker: int, number: int, want: ClaimRequest, now: int, until: int) -> Call:
     return _TAKE(
         worker=worker,
         number=number,
@@ -201,7 +202,7 @@ def ended(outcomes: Sequence[Outcome], *, in_place: bool = False) -> Call:
     )
 
 
-def settle(outcomes: Sequence[Outcome], *, returns_keys: bool) -> tuple[list[Call], list[Call]]:
+def complete(outcomes: Sequence[Outcome], *, returns_keys: bool) -> tuple[list[Call], list[Call]]:
     """The statements that prepare, and those that each count the outcomes that stood."""
     started = [each for each in outcomes if each.kind != "unstarted"]
     unstarted = [each.claim for each in outcomes if each.kind == "unstarted"]

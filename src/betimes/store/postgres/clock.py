@@ -5,7 +5,7 @@ it from both sides. Timers follow the lower bound, and delays count from the upp
 here can make a job early.
 """
 
-from betimes.clock import SECOND, Clock
+from betimes.model.clock import SECOND, Clock
 
 DRIFT = 1e-4
 """The bounds part at this rate, which is more than two working clocks do."""

@@ -15,7 +15,7 @@ import psycopg
 from psycopg.adapt import Transformer
 from psycopg.pq import ExecStatus, Format, TransactionStatus
 
-from betimes.store.links import Endpoint
+from betimes.store.caller_connection import Endpoint
 from betimes.store.postgres.address import Address
 from betimes.store.postgres.sql import Call, Sql
 

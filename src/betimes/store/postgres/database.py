@@ -11,17 +11,17 @@ from typing import Any, Literal
 
 import psycopg
 
-from betimes.clock import Clock
-from betimes.errors import Contended, StoreBusy, StoreError
-from betimes.store.links import Endpoint
+from betimes.model.clock import Clock
+from betimes.model.errors import Contended, StoreBusy, StoreError
+from betimes.store.caller_connection import Endpoint
 from betimes.store.postgres import schema
 from betimes.store.postgres.address import Address
 from betimes.store.postgres.clock import DatabaseClock
 from betimes.store.postgres.connection import Connection, Rows
-from betimes.store.postgres.guest import Guest
+from betimes.store.postgres.handler_connection import Guest
 from betimes.store.postgres.pool import Pool
 from betimes.store.postgres.sql import TAG, Call, Sql
-from betimes.store.troubles import is_login_refusal
+from betimes.store.transient_errors import is_login_refusal
 
 TIMEOUT = 5.0
 """For each round trip. The server gives a statement 1 s less, so that its verdict arrives first.
@@ -75,7 +75,7 @@ WHERE wait_event = 'SyncRep' AND starts_with(query, '{TAG}')
 _PASSING_TROUBLE = ("08", "40", "53", "57", "58", "55P03", "25")
 
 
-class Transaction:
+class EngineTransaction:
     def __init__(
         self,
         connection: Connection,
@@ -83,7 +83,7 @@ class Transaction:
         deadline: float,
         timeout: float,
         plans: Plans,
-        before_commit: Callable[["Transaction"], None],
+        before_commit: Callable[["EngineTransaction"], None],
     ) -> None:
         self.now = 0
         """The database's time at the end of the last round trip."""
@@ -137,7 +137,7 @@ class Database:
     @contextmanager
     def transaction(
         self, *, chore: bool = False, timeout: float = TIMEOUT, plans: Plans = "kept"
-    ) -> Iterator[Transaction]:
+    ) -> Iterator[EngineTransaction]:
         """Unless the block commits, it is rolled back."""
         deadline = time.monotonic() + timeout
         transaction = None
@@ -147,7 +147,7 @@ class Database:
                     if schema.prepare(connection, self.address.shown, deadline):
                         deadline = time.monotonic() + timeout
                     self.is_ready = True
-                transaction = Transaction(
+                transaction = EngineTransaction(
                     connection, self.time, deadline, timeout, plans, self._check_standby
                 )
                 try:
@@ -223,7 +223,7 @@ class Database:
         self._chores.close()
         self._guests.close()
 
-    def _check_standby(self, transaction: Transaction) -> None:
+    def _check_standby(self, transaction: EngineTransaction) -> None:
         """A commit that waits for a standby keeps its session even after its client has given up.
 
         Ending those sessions would make their changes visible with no standby having them. So they

@@ -5,7 +5,7 @@ from functools import partial
 from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
-from betimes.job import Ref
+from betimes.model.job import Ref
 from betimes.store.postgres.sql import Call, Sql, numbers, texts
 from betimes.store.records import WRITE_BYTES, Record
 

@@ -11,7 +11,7 @@ from betimes.store.postgres.sql import Call, Sql, numbers, texts
 # Advisory locks share one space with the application's, so these start from an unlikely number.
 SCHEMA, SETTINGS, RECEIPTS, LANES, TALLIES = range(0x42657430, 0x4265743A, 2)
 
-MOST_LOCKS = 256
+MAX_LOCKS = 256
 """The server has room for a few thousand locks in all, so beyond this one lock covers the kind."""
 
 IMPATIENT = Sql("SET LOCAL lock_timeout = '25 ms'")()
@@ -35,7 +35,7 @@ def whole(kind: int) -> Call:
 
 
 def each(kind: int, names: Collection[str]) -> Call:
-    if len(names) > MOST_LOCKS:
+    if len(names) > MAX_LOCKS:
         return whole(kind)
     hashes = sorted({zlib.crc32(name.encode()) >> 1 for name in names})
     return _EACH(kind=kind, names=numbers(hashes))

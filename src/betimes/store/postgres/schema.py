@@ -6,7 +6,7 @@ Nodes of the release before go on running while a cluster is upgraded, so a migr
 import time
 from pathlib import Path
 
-from betimes.errors import StoreError
+from betimes.model.errors import StoreError
 from betimes.store.creation import log_creation
 from betimes.store.postgres import locks
 from betimes.store.postgres.connection import Connection
@@ -14,7 +14,7 @@ from betimes.store.postgres.sql import Sql
 
 MIGRATIONS = sorted((Path(__file__).parent / "migrations").glob("[0-9]*.sql"))
 OLDEST_SERVER = 13
-LONGEST_MIGRATION = 3_600
+MAX_MIGRATION = 3_600
 
 EXISTS = """EXISTS (
     SELECT FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
@@ -60,7 +60,7 @@ def prepare(connection: Connection, where: str, deadline: float) -> bool:
         Sql(f"DO $all$ BEGIN {_FOUNDATION} {''.join(steps)} END $all$")(),
         Sql("COMMIT")(),
     ]
-    connection.exchange(calls, time.monotonic() + LONGEST_MIGRATION)
+    connection.exchange(calls, time.monotonic() + MAX_MIGRATION)
     if not before:
         log_creation(where)
     return True

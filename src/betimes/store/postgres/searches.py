@@ -4,7 +4,7 @@ import re
 
 from msgspec.structs import asdict, replace
 
-from betimes.job import STATES
+from betimes.model.job import STATES
 from betimes.store.filters import ERRED_AT, IS_RETRYING, Filter, FullFilter, Search
 from betimes.store.postgres.jobs import COLUMNS
 from betimes.store.postgres.sql import Call, Sql, texts

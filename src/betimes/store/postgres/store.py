@@ -7,53 +7,54 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-from betimes.clock import Clock
-from betimes.errors import Contended
-from betimes.job import Ref
-from betimes.store import holds, queues
-from betimes.store.admission import Answer, Request, jobs_of
-from betimes.store.figures import Figures
+from betimes.model.clock import Clock
+from betimes.model.errors import Contended
+from betimes.model.job import Ref
+from betimes.store import holds
+from betimes.store.caller_connection import CallerConnection
 from betimes.store.filters import Filter, Search
-from betimes.store.links import Link
+from betimes.store.idempotency import StoredResponse
 from betimes.store.postgres import (
     claims,
-    guest,
+    handler_connection,
+    idempotency,
     jobs,
     lanes,
     locks,
     presence,
-    receipts,
     replaced,
     searches,
     workers,
 )
 from betimes.store.postgres.address import Address
-from betimes.store.postgres.bells import AT_COMMIT, Listener, Ringer
-from betimes.store.postgres.borrowed import Borrowed, guard
+from betimes.store.postgres.caller_transaction import Borrowed, guard
 from betimes.store.postgres.connection import Rows
 from betimes.store.postgres.database import (
     END_STUCK_SESSIONS,
     TIMEOUT,
     Database,
+    EngineTransaction,
     Plans,
-    Transaction,
 )
-from betimes.store.postgres.edit import PostgresEdit
-from betimes.store.postgres.figures import PostgresFigures
+from betimes.store.postgres.notifier import AT_COMMIT, Listener, Ringer
 from betimes.store.postgres.sql import Call, Sql, numbers, texts
-from betimes.store.protocol import Edit, Use
-from betimes.store.rates import Rate
-from betimes.store.receipts import Receipt
+from betimes.store.postgres.stats import PostgresStats
+from betimes.store.postgres.transaction import PostgresTransaction
+from betimes.store.protocol import Transaction, Use
 from betimes.store.records import (
     MAX_QUEUES,
     WAKE_WITHIN,
     Claim,
+    ClaimRequest,
     Outcome,
-    Peer,
     Pruned,
     Record,
-    Want,
+    WorkerRecord,
 )
+from betimes.store.rules.admission import Answer, Request, jobs_of
+from betimes.store.rules.rates import Rate
+from betimes.store.rules.routes import Kind
+from betimes.store.stats import Stats
 
 SEARCH_TIMEOUT = 12.0
 
@@ -71,7 +72,7 @@ class PostgresStore:
         self.clock = self.database.time.clock
         self.address = url
         self.location = self.database.address.shown
-        self.figures: Figures = PostgresFigures(self.database)
+        self.stats: Stats = PostgresStats(self.database)
         self._ringer = Ringer(self.database)
         self._joined: dict[int, tuple[Listener, str]] = {}
         self._doubts: list[tuple[int, int]] = []
@@ -81,9 +82,9 @@ class PostgresStore:
     def has_connected(self) -> bool:
         return self.database.is_ready
 
-    def now(self, link: Link | None = None) -> int:
-        if link is not None:
-            return Borrowed(self.database, link).now
+    def now(self, caller: CallerConnection | None = None) -> int:
+        if caller is not None:
+            return Borrowed(self.database, caller).now
         with self.database.transaction() as transaction:
             transaction.read()
         return transaction.now
@@ -92,8 +93,8 @@ class PostgresStore:
         new = jobs_of(requests)
         has_keys = any(job.key is not None for job in new)
         try:
-            with self._editing(TIMEOUT + len(new) / 10_000, is_patient=not has_keys) as edit:
-                return edit.add(requests)
+            with self._editing(TIMEOUT + len(new) / 10_000, is_patient=not has_keys) as tx:
+                return tx.add(requests)
         except Contended as error:
             if not has_keys:
                 raise
@@ -104,34 +105,36 @@ class PostgresStore:
         return [next(answers) if each else Contended(reason) for each in is_plain]
 
     @contextmanager
-    def edit(
-        self, link: Link | None = None, meanwhile: Callable[[], None] | None = None
-    ) -> Iterator[Edit]:
+    def transaction(
+        self, caller: CallerConnection | None = None, meanwhile: Callable[[], None] | None = None
+    ) -> Iterator[Transaction]:
         # A connection that is in no transaction has none to join.
-        if link is None or not (borrowed := Borrowed(self.database, link)).is_open:
-            with self._editing(TIMEOUT, is_patient=True) as edit:
-                yield edit
+        if caller is None or not (borrowed := Borrowed(self.database, caller)).is_open:
+            with self._editing(TIMEOUT, is_patient=True) as tx:
+                yield tx
         else:
-            yield (edit := PostgresEdit(self.database, borrowed))
-            borrowed.ask(*edit.pending, *[AT_COMMIT] * edit.wakes)
+            yield (tx := PostgresTransaction(self.database, borrowed))
+            borrowed.ask(*tx.pending, *[AT_COMMIT] * tx.wakes)
 
-    def get(self, ref: Ref, link: Link | None = None) -> Record | None:
+    def get(self, ref: Ref, caller: CallerConnection | None = None) -> Record | None:
         call = jobs.by_ref(ref).read()
-        rows = self.database.read(call) if link is None else self._search(call, link)
+        rows = self.database.read(call) if caller is None else self._search(call, caller)
         return Record(*rows[0]) if rows else None
 
     def page(
-        self, where: Filter, before: int, limit: int, link: Link | None = None
+        self, where: Filter, before: int, limit: int, caller: CallerConnection | None = None
     ) -> tuple[list[Record], bool]:
-        rows = self._search(searches.page(where, before, limit), link)
+        rows = self._search(searches.page(where, before, limit), caller)
         return [Record(*row[:-1]) for row in rows], bool(rows and rows[-1][-1])
 
-    def count(self, where: Filter, link: Link | None = None) -> int:
-        [(total,)] = self._search(searches.count(where), link)
+    def count(self, where: Filter, caller: CallerConnection | None = None) -> int:
+        [(total,)] = self._search(searches.count(where), caller)
         return int(total)
 
-    def find(self, search: Search, link: Link | None = None) -> list[tuple[str, int]]:
-        return [(key, id) for key, id in self._search(searches.find(search), link, plans="indexed")]
+    def find(self, search: Search, caller: CallerConnection | None = None) -> list[tuple[str, int]]:
+        return [
+            (key, id) for key, id in self._search(searches.find(search), caller, plans="indexed")
+        ]
 
     def lane_jobs(self, after: str, limit: int) -> list[Record]:
         rows = self._search(lanes.SCHEDULED_AFTER(after=after, limit=limit), None, plans="indexed")
@@ -149,11 +152,11 @@ class PostgresStore:
             time.sleep(0.005)
             waited_for &= set(self.database.read(lanes.OPEN_ADDITIONS, plans="free"))
 
-    def receipt(self, key: str) -> Receipt | None:
-        rows = self.database.read(receipts.by_keys([key]))
-        return Receipt(*rows[0]) if rows else None
+    def receipt(self, key: str) -> StoredResponse | None:
+        rows = self.database.read(idempotency.by_keys([key]))
+        return StoredResponse(*rows[0]) if rows else None
 
-    def turn(self, *, leaves_gap: bool = True) -> AbstractContextManager[None]:
+    def wait_to_write(self, *, leaves_gap: bool = True) -> AbstractContextManager[None]:
         return nullcontext()
 
     @contextmanager
@@ -161,17 +164,17 @@ class PostgresStore:
         # A handler's claim shows that the store is ready, and a pooler may have no connection free.
         if use != "write" and not self.has_connected:
             self.now()
-        with self.database.lend() as connection, guest.used_for(use, connection):
+        with self.database.lend() as connection, handler_connection.used_for(use, connection):
             yield connection
 
-    def guard(self, link: Link, worker: int) -> AbstractContextManager[None]:
-        return guard(self.database, link, worker)
+    def guard(self, caller: CallerConnection, worker: int) -> AbstractContextManager[None]:
+        return guard(self.database, caller, worker)
 
-    def heads(self, until: int) -> dict[str, int]:
-        found = self.heads_page(until, queues.URL, MAX_QUEUES)
+    def next_due(self, until: int) -> dict[str, int]:
+        found = self.next_due_page(until, Kind.URL, MAX_QUEUES)
         return {queue: head for queue, head in found.items() if head <= until}
 
-    def heads_page(self, until: int, after: str, limit: int) -> dict[str, int]:
+    def next_due_page(self, until: int, after: str, limit: int) -> dict[str, int]:
         calls = (claims.HEADS(until=until, after=after, limit=limit), claims.HOLDS_AND_HINTS)
         with self.database.transaction(chore=True) as transaction:
             rows, [(held, has_hints)] = transaction.read(*calls)
@@ -185,13 +188,13 @@ class PostgresStore:
     def is_held(self, queue: str, until: int) -> bool:
         return not self.database.read(claims.FIRST_UNHELD(queue=queue, until=until), chore=True)
 
-    def claim(self, worker: int, wants: Sequence[Want], until: int) -> list[list[Claim]]:
+    def claim(self, worker: int, wants: Sequence[ClaimRequest], until: int) -> list[list[Claim]]:
         with self._claiming(worker) as (transaction, number, now):
             calls = [claims.take(worker, number, want, now, until) for want in wants]
             return [claims.taken(rows, now) for rows in transaction.commit(*calls)]
 
     def claim_at_rate(
-        self, worker: int, want: Want, until: int, rate: Rate
+        self, worker: int, want: ClaimRequest, until: int, rate: Rate
     ) -> tuple[list[Claim], int]:
         with self._claiming(worker) as (transaction, number, now):
             task, until = rate.task, max(until, now)
@@ -207,7 +210,7 @@ class PostgresStore:
     def overtaken(self, claims: Sequence[Claim]) -> set[int]:
         return {id for (id,) in self.database.read(lanes.overtaken(claims), chore=True)}
 
-    def settle(self, outcomes: Sequence[Outcome]) -> int:
+    def complete(self, outcomes: Sequence[Outcome]) -> int:
         stood = 0
         # Large results go in several transactions, or one might never finish within its time-out.
         for part in jobs.in_parts(outcomes, lambda each: len(each.result or each.error or "")):
@@ -218,7 +221,7 @@ class PostgresStore:
         return stood
 
     def _settle(self, outcomes: Sequence[Outcome], *, returns_keys: bool) -> int:
-        preparations, updates = claims.settle(outcomes, returns_keys=returns_keys)
+        preparations, updates = claims.complete(outcomes, returns_keys=returns_keys)
         names = {end.claim.lane for end in outcomes if end.claim.lane is not None}
         turns = lanes.pass_turns(names) if names else []
         cancels = replaced.CANCEL_WAITING * any(end.kind != "done" for end in outcomes)
@@ -251,7 +254,7 @@ class PostgresStore:
         self._joined[worker] = (Listener(self.database.address, wake), name)
         return int(worker)
 
-    def beat(self, worker: int) -> list[Peer]:
+    def heartbeat(self, worker: int) -> list[WorkerRecord]:
         doubts = self._doubts[:]
         undoing = [
             statement(worker=claimant, number=number)
@@ -263,10 +266,10 @@ class PostgresStore:
         del self._doubts[: len(doubts)]
         return [peer for peer in _peers(rows) if is_registered or peer.id != worker]
 
-    def peers(self) -> list[Peer]:
+    def workers(self) -> list[WorkerRecord]:
         return _peers(self.database.read(workers.PEERS))
 
-    def evict(self, peer: Peer) -> int | None:
+    def evict(self, peer: WorkerRecord) -> int | None:
         removed, _, freed, *_ = self.database.run(
             workers.EVICT(worker=peer.id, beats=peer.beats),
             workers.END_HANDLERS(worker=peer.id),
@@ -300,7 +303,7 @@ class PostgresStore:
             END_STUCK_SESSIONS,
             replaced.FORGET_FINISHED,
             jobs.PRUNE(limit=limit),
-            receipts.PRUNE(limit=limit),
+            idempotency.PRUNE(limit=limit),
             locks.PRUNE_KEY_USES(limit=limit),
             chore=True,
         )
@@ -312,22 +315,22 @@ class PostgresStore:
     def settings(self) -> dict[str, str]:
         return dict(self.database.read(_SETTINGS))
 
-    def pin(self, clock: Clock | None) -> None:
+    def set_test_clock(self, clock: Clock | None) -> None:
         self.database.time.pinned = clock
 
     def close(self) -> None:
         self.database.close()
 
     @contextmanager
-    def _editing(self, timeout: float, *, is_patient: bool) -> Iterator[PostgresEdit]:
+    def _editing(self, timeout: float, *, is_patient: bool) -> Iterator[PostgresTransaction]:
         with self.database.transaction(timeout=timeout) as transaction:
-            yield (edit := PostgresEdit(self.database, transaction, is_patient=is_patient))
-            transaction.commit(*edit.pending)
-        if edit.wakes:
+            yield (tx := PostgresTransaction(self.database, transaction, is_patient=is_patient))
+            transaction.commit(*tx.pending)
+        if tx.wakes:
             self._ringer.ring()
 
     @contextmanager
-    def _claiming(self, worker: int) -> Iterator[tuple[Transaction, int, int]]:
+    def _claiming(self, worker: int) -> Iterator[tuple[EngineTransaction, int, int]]:
         """A transaction, the number of its claims, and the time."""
         number = next(_claim_numbers)
         try:
@@ -341,18 +344,20 @@ class PostgresStore:
     def _presence(self, worker: int) -> str | None:
         return self._joined[worker][1] if worker in self._joined else None
 
-    def _search(self, call: Call, link: Link | None, *, plans: Plans = "free") -> Rows:
-        if link is None:
+    def _search(
+        self, call: Call, caller: CallerConnection | None, *, plans: Plans = "free"
+    ) -> Rows:
+        if caller is None:
             return self.database.read(call, timeout=SEARCH_TIMEOUT, plans=plans)
-        return Borrowed(self.database, link).ask(call)[0]
+        return Borrowed(self.database, caller).ask(call)[0]
 
     def _wake_for(self, run_at: int | None) -> None:
         if run_at is not None and run_at < self.clock.now() + WAKE_WITHIN:
             self._ringer.ring()
 
 
-def _peers(rows: Rows) -> list[Peer]:
+def _peers(rows: Rows) -> list[WorkerRecord]:
     return [
-        Peer(id, beats, lease, serves, presence.has_exited(name))
+        WorkerRecord(id, beats, lease, serves, presence.has_exited(name))
         for id, beats, lease, serves, name in rows
     ]

@@ -1,9 +1,9 @@
 """The SQL for the register of workers, and for putting their jobs back."""
 
-from betimes.store import queues
 from betimes.store.postgres import schema
 from betimes.store.postgres.claims import UNSPENT
 from betimes.store.postgres.sql import Sql
+from betimes.store.rules.routes import CRASHES_BEFORE_ISOLATION, Kind
 
 SESSION_NAME = "betimes worker "
 """Followed by its id: the `application_name` of a handler's open transaction."""
@@ -56,8 +56,8 @@ WHERE name = '{SESSION_NAME}' || $worker::bigint AND {_IS_GONE}
 
 INTERRUPT = _hinting(f"""
 {_PUT_BACK}, interruptions = interruptions + 1, queue = CASE
-    WHEN interruptions + 1 >= {queues.INTERRUPTIONS} AND queue = '{queues.TASK}' || task
-    THEN '{queues.ALONE}' || task ELSE queue
+    WHEN interruptions + 1 >= {CRASHES_BEFORE_ISOLATION} AND queue = '{Kind.TASK}' || task
+    THEN '{Kind.ISOLATED}' || task ELSE queue
 END
 {_HELD} AND {_IS_GONE}
 """)

@@ -6,8 +6,8 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from betimes.errors import StoreError
-from betimes.store.sqlite import seal
+from betimes.model.errors import StoreError
+from betimes.store.sqlite import transfer
 
 
 def copy_to(db: sqlite3.Connection, destination: Path) -> None:
@@ -23,7 +23,7 @@ def copy_to(db: sqlite3.Connection, destination: Path) -> None:
                 # In one step, so that it reads one snapshot and writers cannot make it restart.
                 db.backup(copy)
                 copy.execute("PRAGMA journal_mode = DELETE")
-                seal.lift(copy)
+                transfer.lift(copy)
                 # No worker of the live store works on the copy, so none is worth waiting for.
                 copy.execute("UPDATE betimes_workers SET lease = 0")
                 copy.commit()

@@ -10,7 +10,7 @@ from itertools import chain
 
 import msgspec
 
-from betimes.store.links import Executor
+from betimes.store.caller_connection import Executor
 
 
 def execute_rows(db: Executor, sql: str, rows: Sequence[Sequence[object]]) -> int:

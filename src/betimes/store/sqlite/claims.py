@@ -4,11 +4,12 @@ from collections.abc import Collection, Sequence
 
 import msgspec
 
-from betimes.store import holds, queues
-from betimes.store.links import Executor
-from betimes.store.rates import Rate
-from betimes.store.records import CLAIM_BYTES, KEPT_FAILURES, Claim, Outcome, Want
-from betimes.store.sqlite import heads, lanes, replaced
+from betimes.store import holds
+from betimes.store.caller_connection import Executor
+from betimes.store.records import CLAIM_BYTES, KEPT_FAILURES, Claim, ClaimRequest, Outcome
+from betimes.store.rules.rates import Rate
+from betimes.store.rules.routes import CRASHES_BEFORE_ISOLATION, Kind
+from betimes.store.sqlite import lanes, next_due, replaced
 from betimes.store.sqlite.batches import as_json, execute_rows
 
 SMALL_PAYLOAD = 4096
@@ -26,7 +27,7 @@ SELECT json_group_array(json_array(
             SELECT CAST(value AS INTEGER) FROM betimes_settings WHERE name = 'last_unstamped_id'
         ) THEN created_at END AS stamp
     FROM betimes_jobs INDEXED BY betimes_jobs_due
-    WHERE state = 'scheduled' AND queue = :queue AND priority IN {heads.PRIORITIES}
+    WHERE state = 'scheduled' AND queue = :queue AND priority IN {next_due.PRIORITIES}
         AND run_at > :after AND run_at <= :until
         AND (:held = '[]' OR task NOT IN (SELECT value FROM json_each(:held)))
     ORDER BY priority DESC, run_at, id LIMIT :limit
@@ -91,8 +92,8 @@ _INTERRUPT = f"""
 UPDATE betimes_jobs
 SET interruptions = interruptions + 1,
     queue = iif(
-        interruptions + 1 >= {queues.INTERRUPTIONS} AND queue = '{queues.TASK}' || task,
-        '{queues.ALONE}' || task,
+        interruptions + 1 >= {CRASHES_BEFORE_ISOLATION} AND queue = '{Kind.TASK}' || task,
+        '{Kind.ISOLATED}' || task,
         queue
     )
 WHERE worker = ?
@@ -104,9 +105,9 @@ WHERE place IN (SELECT value FROM json_each(?)) AND state = 'scheduled' GROUP BY
 """
 
 
-def take(db: Executor, worker: int, want: Want, now: int, until: int) -> list[Claim]:
+def take(db: Executor, worker: int, want: ClaimRequest, now: int, until: int) -> list[Claim]:
     [(is_registered,)] = db.execute("SELECT count(*) FROM betimes_workers WHERE id = ?", (worker,))
-    held = heads.held(db)
+    held = next_due.held(db)
     if not is_registered or holds.EVERYTHING in held:
         return []
 
@@ -124,12 +125,12 @@ def take(db: Executor, worker: int, want: Want, now: int, until: int) -> list[Cl
     _load_large_payloads(db, claims)
     if claims:
         db.execute(_TAKE, {"worker": worker, "now": now, "places": _places(claims)})
-    heads.refresh(db, want.queue)
+    next_due.refresh(db, want.queue)
     return claims
 
 
 def take_at_rate(
-    db: Executor, worker: int, want: Want, now: int, until: int, rate: Rate
+    db: Executor, worker: int, want: ClaimRequest, now: int, until: int, rate: Rate
 ) -> tuple[list[Claim], int]:
     [(last,)] = db.execute("SELECT max(last_at) FROM betimes_rates WHERE task = ?", (rate.task,))
     claims = take(db, worker, rate.narrow(want, last or 0, now, until), now, until)
@@ -152,7 +153,7 @@ def _load_large_payloads(db: Executor, claims: list[Claim]) -> None:
             size += len(claim.payload)
 
 
-def settle(db: Executor, outcomes: Sequence[Outcome], now: int) -> tuple[int, int | None]:
+def complete(db: Executor, outcomes: Sequence[Outcome], now: int) -> tuple[int, int | None]:
     """Return how many outcomes stood, and the result of lowering the heads."""
     rows: dict[str, list[tuple[object, ...]]] = {_DONE: [], _FAILED: [], _RETRY: [], _UNSTARTED: []}
     done, failed, retry, unstarted = rows.values()
@@ -174,7 +175,9 @@ def settle(db: Executor, outcomes: Sequence[Outcome], now: int) -> tuple[int, in
     stood = sum(execute_rows(db, sql, batch) for sql, batch in rows.items())
     if len(done) < len(outcomes):
         replaced.cancel_waiting(db, now)
-    return stood, heads.lower(db, db.execute(_SCHEDULED, (_places(waiting),))) if waiting else None
+    return stood, next_due.lower(
+        db, db.execute(_SCHEDULED, (_places(waiting),))
+    ) if waiting else None
 
 
 def claimed_by(db: Executor, worker: int) -> set[int]:
@@ -194,7 +197,7 @@ def put_back(
     """Free a worker's jobs, or some. Return how many, and the result of lowering the heads."""
     chosen = {"worker": worker, "ids": None if ids is None else as_json(ids)}
     firsts = f"SELECT queue, min(run_at) FROM betimes_jobs WHERE {_CHOSEN} GROUP BY queue"
-    soonest = heads.lower(db, db.execute(firsts, chosen))
+    soonest = next_due.lower(db, db.execute(firsts, chosen))
     names = db.execute(f"SELECT lane FROM betimes_jobs WHERE {_CHOSEN} GROUP BY 1", chosen)
     waiting = [lane for (lane,) in names]
     freed = db.execute(_PUT_BACK, chosen).rowcount

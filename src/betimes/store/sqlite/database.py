@@ -9,18 +9,18 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 
-from betimes.errors import StoreBusy, StoreError
+from betimes.model.errors import StoreBusy, StoreError
 from betimes.store.sqlite import schema
-from betimes.store.sqlite.guest import GuestConnection, marked
+from betimes.store.sqlite.handler_connection import GuestConnection, marked
 from betimes.store.sqlite.lock import FileLock
-from betimes.store.sqlite.slots import Slot, Slots
+from betimes.store.sqlite.pool import Slot, Slots
 from betimes.store.sqlite.wal_guard import CHECKPOINT_PAGES, WalGuard
 
 BUSY_TIMEOUT = 5.0
-GLANCE = 0.02
+POLL_INTERVAL_SECONDS = 0.02
 """How often a writer that is kept waiting calls its `meanwhile`."""
 
-LONGEST_GAP = 0.1
+MAX_GAP = 0.1
 """Between handlers' transactions. SQLite's busy handler sleeps no longer than this."""
 
 LARGE_BATCH = 1_000
@@ -102,7 +102,7 @@ class Database:
             mutex.release()
 
     @contextmanager
-    def turn(self, leaves_gap: bool) -> Iterator[None]:
+    def wait_to_write(self, leaves_gap: bool) -> Iterator[None]:
         """Let this process's handlers write one at a time, with gaps between them.
 
         The application's own writers only look for the lock now and then, and would starve.
@@ -117,7 +117,7 @@ class Database:
             yield
         finally:
             now = time.monotonic()
-            self._next_turn = now + min((now - began) / 2, LONGEST_GAP) * leaves_gap
+            self._next_turn = now + min((now - began) / 2, MAX_GAP) * leaves_gap
             slots.guest_thread = None
             slots.guest.mutex.release()
 
@@ -299,7 +299,7 @@ def _until(deadline: float) -> float:
 
 
 def _wait(attempt: Callable[[float], bool], deadline: float, meanwhile: Meanwhile) -> bool:
-    while meanwhile is not None and (soon := time.monotonic() + GLANCE) < deadline:
+    while meanwhile is not None and (soon := time.monotonic() + POLL_INTERVAL_SECONDS) < deadline:
         if attempt(soon):
             return True
         meanwhile()
@@ -318,5 +318,5 @@ def _when_free(
             if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
         time.sleep(0.001)
-        if meanwhile is not None and not tries % round(GLANCE * 1000):
+        if meanwhile is not None and not tries % round(POLL_INTERVAL_SECONDS * 1000):
             meanwhile()

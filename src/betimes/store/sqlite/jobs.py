@@ -5,8 +5,8 @@ from contextlib import closing
 
 import msgspec
 
-from betimes.job import Ref
-from betimes.store.links import Executor
+from betimes.model.job import Ref
+from betimes.store.caller_connection import Executor
 from betimes.store.records import PAGE_BYTES, WRITE_BYTES, Pruned, Record
 from betimes.store.sqlite.batches import as_json, execute_rows
 

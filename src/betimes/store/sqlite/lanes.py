@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 
 import msgspec
 
-from betimes.store.links import Executor
+from betimes.store.caller_connection import Executor
 from betimes.store.records import Claim
-from betimes.store.sqlite import heads
+from betimes.store.sqlite import next_due
 from betimes.store.sqlite.batches import as_json
 
 _FIRST_BEHIND = """(
@@ -74,7 +74,7 @@ def pass_turns(db: Executor, lanes: Iterable[str | None]) -> int | None:
     if losers := [head for head, *_ in moves if head is not None]:
         db.execute(_SET_STATE, ("behind", as_json(losers)))
     db.execute(_SET_STATE, ("scheduled", as_json([move[1] for move in moves])))
-    return heads.lower(db, [move[2:] for move in moves])
+    return next_due.lower(db, [move[2:] for move in moves])
 
 
 def scheduled_after(db: Executor, after: str, limit: int) -> list[int]:

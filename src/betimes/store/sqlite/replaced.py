@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from betimes.store.links import Executor
+from betimes.store.caller_connection import Executor
 from betimes.store.sqlite.batches import execute_rows
 
 _CANCEL = """

@@ -4,9 +4,9 @@ import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
-from betimes.errors import StoreError
+from betimes.model.errors import StoreError
+from betimes.store.caller_connection import Executor
 from betimes.store.creation import log_creation
-from betimes.store.links import Executor
 
 MIGRATIONS = sorted((Path(__file__).parent / "migrations").glob("[0-9]*.sql"))
 

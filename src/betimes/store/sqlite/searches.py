@@ -6,12 +6,12 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict, replace
 
-from betimes.store import queues
-from betimes.store.figures import Matches
+from betimes.store.caller_connection import Executor
 from betimes.store.filters import ERRED_AT, IS_RETRYING, Filter, FullFilter, Search
-from betimes.store.links import Executor
 from betimes.store.records import Record, state_in
+from betimes.store.rules.routes import Kind
 from betimes.store.sqlite import jobs
+from betimes.store.stats import Matches
 
 WINDOW = 2_000
 """How many jobs, or entries of an index, it is cheap to read."""
@@ -23,9 +23,9 @@ _HAS_PREFIX = "key >= :key_prefix AND key < :key_prefix || x'ff'"
 
 # A webhook's queue does not tell its task.
 _QUEUES_OF_TASK = (
-    f"queue = '{queues.TASK}' || :task",
-    f"queue < '{queues.TASK}'",
-    f"queue > '{queues.TASK}' || x'ff'",
+    f"queue = '{Kind.TASK}' || :task",
+    f"queue < '{Kind.TASK}'",
+    f"queue > '{Kind.TASK}' || x'ff'",
 )
 
 

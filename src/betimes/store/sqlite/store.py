@@ -8,43 +8,43 @@ from sqlite3 import Connection
 
 import msgspec
 
-from betimes.clock import Clock
-from betimes.errors import StoreError
-from betimes.job import Ref
-from betimes.store import queues
-from betimes.store.admission import Answer, Request
-from betimes.store.figures import Figures
+from betimes.model.clock import Clock
+from betimes.model.errors import StoreError
+from betimes.model.job import Ref
+from betimes.store.caller_connection import CallerConnection, Executor
 from betimes.store.filters import Filter, Search
-from betimes.store.links import Executor, Link
-from betimes.store.protocol import Edit, Use
-from betimes.store.rates import Rate
-from betimes.store.receipts import Receipt
+from betimes.store.idempotency import StoredResponse
+from betimes.store.protocol import Transaction, Use
 from betimes.store.records import (
     MAX_QUEUES,
     WAKE_WITHIN,
     Claim,
+    ClaimRequest,
     Outcome,
-    Peer,
     Pruned,
     Record,
-    Want,
+    WorkerRecord,
 )
+from betimes.store.rules.admission import Answer, Request
+from betimes.store.rules.rates import Rate
+from betimes.store.rules.routes import Kind
 from betimes.store.sqlite import (
     backup,
-    borrowed,
+    caller_transaction,
     claims,
-    heads,
+    idempotency,
     jobs,
     lanes,
-    receipts,
+    next_due,
     replaced,
     schema,
     searches,
 )
-from betimes.store.sqlite.bells import Bells
 from betimes.store.sqlite.database import Database
-from betimes.store.sqlite.edit import SqliteEdit
-from betimes.store.sqlite.figures import SqliteFigures
+from betimes.store.sqlite.notifier import Bells
+from betimes.store.sqlite.stats import SqliteStats
+from betimes.store.sqlite.transaction import SqliteTransaction
+from betimes.store.stats import Stats
 
 
 class SqliteStore:
@@ -56,54 +56,54 @@ class SqliteStore:
         self.clock = self._own_clock = clock
         self.address = self.location = str(path)
         self.database = Database(path)
-        self.figures: Figures = SqliteFigures(self.database)
+        self.stats: Stats = SqliteStats(self.database)
         self._bells = Bells(path)
 
     @property
     def has_connected(self) -> bool:
         return self.database.is_ready
 
-    def now(self, link: Link | None = None) -> int:
+    def now(self, caller: CallerConnection | None = None) -> int:
         return self.clock.now()
 
     def add(self, requests: Sequence[Request]) -> list[Answer]:
-        with self.edit() as edit:
-            return edit.add(requests)
+        with self.transaction() as tx:
+            return tx.add(requests)
 
     @contextmanager
-    def edit(
-        self, link: Link | None = None, meanwhile: Callable[[], None] | None = None
-    ) -> Iterator[Edit]:
+    def transaction(
+        self, caller: CallerConnection | None = None, meanwhile: Callable[[], None] | None = None
+    ) -> Iterator[Transaction]:
         if meanwhile is not None and not self.database.is_up_to_date():
             meanwhile = None
         writing: AbstractContextManager[Executor]
-        if link is None:
+        if caller is None:
             writing = self.database.write(synced=True, meanwhile=meanwhile)
         else:
             if meanwhile is not None:
-                with self._reading(link):
+                with self._reading(caller):
                     meanwhile()
-            writing = borrowed.write(self.database, link)
+            writing = caller_transaction.write(self.database, caller)
         with writing as db:
-            yield (edit := SqliteEdit(db, self.clock.now()))
-        self._wake_for(edit.soonest, is_early=link is not None)
+            yield (tx := SqliteTransaction(db, self.clock.now()))
+        self._wake_for(tx.soonest, is_early=caller is not None)
 
-    def get(self, ref: Ref, link: Link | None = None) -> Record | None:
-        with self._reading(link) as db:
+    def get(self, ref: Ref, caller: CallerConnection | None = None) -> Record | None:
+        with self._reading(caller) as db:
             return jobs.get(db, ref)
 
     def page(
-        self, where: Filter, before: int, limit: int, link: Link | None = None
+        self, where: Filter, before: int, limit: int, caller: CallerConnection | None = None
     ) -> tuple[list[Record], bool]:
-        with self._reading(link) as db:
+        with self._reading(caller) as db:
             return searches.page(db, where, before, limit)
 
-    def count(self, where: Filter, link: Link | None = None) -> int:
-        with self._reading(link) as db:
+    def count(self, where: Filter, caller: CallerConnection | None = None) -> int:
+        with self._reading(caller) as db:
             return searches.count(db, where)
 
-    def find(self, search: Search, link: Link | None = None) -> list[tuple[str, int]]:
-        with self._reading(link) as db:
+    def find(self, search: Search, caller: CallerConnection | None = None) -> list[tuple[str, int]]:
+        with self._reading(caller) as db:
             return searches.find(db, search)
 
     def lane_jobs(self, after: str, limit: int) -> list[Record]:
@@ -113,12 +113,12 @@ class SqliteStore:
     def await_lane_additions(self) -> None:
         """Nothing to wait for: a transaction that adds jobs has the write lock until it ends."""
 
-    def receipt(self, key: str) -> Receipt | None:
+    def receipt(self, key: str) -> StoredResponse | None:
         with self.database.read() as db:
-            return receipts.by_keys(db, [key]).get(key)
+            return idempotency.by_keys(db, [key]).get(key)
 
-    def turn(self, *, leaves_gap: bool = True) -> AbstractContextManager[None]:
-        return self.database.turn(leaves_gap)
+    def wait_to_write(self, *, leaves_gap: bool = True) -> AbstractContextManager[None]:
+        return self.database.wait_to_write(leaves_gap)
 
     def connect(self, use: Use) -> AbstractContextManager[Connection]:
         return (
@@ -127,27 +127,27 @@ class SqliteStore:
             else self.database.lend(synced=use == "synced")
         )
 
-    def guard(self, link: Link, worker: int) -> AbstractContextManager[None]:
-        return borrowed.guard(self.database, link)
+    def guard(self, caller: CallerConnection, worker: int) -> AbstractContextManager[None]:
+        return caller_transaction.guard(self.database, caller)
 
-    def heads(self, until: int) -> dict[str, int]:
-        return self.heads_page(until, queues.URL, MAX_QUEUES)
+    def next_due(self, until: int) -> dict[str, int]:
+        return self.next_due_page(until, Kind.URL, MAX_QUEUES)
 
-    def heads_page(self, until: int, after: str, limit: int) -> dict[str, int]:
+    def next_due_page(self, until: int, after: str, limit: int) -> dict[str, int]:
         with self.database.read() as db:
-            return heads.due_by(db, until, after, limit)
+            return next_due.due_by(db, until, after, limit)
 
     def is_held(self, queue: str, until: int) -> bool:
         with self.database.read() as db:
-            return heads.is_held(db, queue, until)
+            return next_due.is_held(db, queue, until)
 
-    def claim(self, worker: int, wants: Sequence[Want], until: int) -> list[list[Claim]]:
+    def claim(self, worker: int, wants: Sequence[ClaimRequest], until: int) -> list[list[Claim]]:
         with self.database.write(synced=False) as db:
             now = self.clock.now()
             return [claims.take(db, worker, want, now, until) for want in wants]
 
     def claim_at_rate(
-        self, worker: int, want: Want, until: int, rate: Rate
+        self, worker: int, want: ClaimRequest, until: int, rate: Rate
     ) -> tuple[list[Claim], int]:
         with self.database.write(synced=False) as db:
             now = self.clock.now()
@@ -157,10 +157,10 @@ class SqliteStore:
         with self.database.read() as db:
             return lanes.overtaken(db, claims)
 
-    def settle(self, outcomes: Sequence[Outcome]) -> int:
+    def complete(self, outcomes: Sequence[Outcome]) -> int:
         with self.database.write(synced=False) as db:
-            stood = (edit := SqliteEdit(db, self.clock.now())).settle(outcomes)
-        self._wake_for(edit.soonest)
+            stood = (tx := SqliteTransaction(db, self.clock.now())).complete(outcomes)
+        self._wake_for(tx.soonest)
         return stood
 
     def claimed_by(self, worker: int) -> set[int]:
@@ -185,16 +185,16 @@ class SqliteStore:
             self._bells.listen(worker, wake)
         return worker
 
-    def beat(self, worker: int) -> list[Peer]:
+    def heartbeat(self, worker: int) -> list[WorkerRecord]:
         with self.database.write(synced=False) as db:
             db.execute("UPDATE betimes_workers SET beats = beats + 1 WHERE id = ?", (worker,))
             return self._peers(db)
 
-    def peers(self) -> list[Peer]:
+    def workers(self) -> list[WorkerRecord]:
         with self.database.read() as db:
             return self._peers(db)
 
-    def evict(self, peer: Peer) -> int | None:
+    def evict(self, peer: WorkerRecord) -> int | None:
         with self.database.write(synced=False) as db:
             removed = db.execute(
                 "DELETE FROM betimes_workers WHERE id = ? AND beats = ?", (peer.id, peer.beats)
@@ -219,7 +219,7 @@ class SqliteStore:
         with self.database.write(synced=False) as db:
             now = self.clock.now()
             replaced.forget_finished(db)
-            return Pruned.of_all(jobs.prune(db, now, limit), receipts.prune(db, now, limit))
+            return Pruned.of_all(jobs.prune(db, now, limit), idempotency.prune(db, now, limit))
 
     def version(self) -> int:
         return self.database.version()
@@ -229,7 +229,7 @@ class SqliteStore:
             [(values,)] = db.execute("SELECT json_group_object(name, value) FROM betimes_settings")
         return msgspec.json.decode(values, type=dict[str, str])
 
-    def pin(self, clock: Clock | None) -> None:
+    def set_test_clock(self, clock: Clock | None) -> None:
         self.clock = clock or self._own_clock
 
     def backup(self, destination: Path) -> None:
@@ -245,13 +245,17 @@ class SqliteStore:
     def close(self) -> None:
         self.database.close()
 
-    def _reading(self, link: Link | None) -> AbstractContextManager[Executor]:
-        return self.database.read() if link is None else borrowed.read(self.database, link)
+    def _reading(self, caller: CallerConnection | None) -> AbstractContextManager[Executor]:
+        return (
+            self.database.read()
+            if caller is None
+            else caller_transaction.read(self.database, caller)
+        )
 
-    def _peers(self, db: Connection) -> list[Peer]:
+    def _peers(self, db: Connection) -> list[WorkerRecord]:
         rows = db.execute("SELECT id, beats, lease, serves FROM betimes_workers").fetchall()
         return [
-            Peer(id, beats, lease, msgspec.json.decode(serves), self._bells.has_exited(id))
+            WorkerRecord(id, beats, lease, msgspec.json.decode(serves), self._bells.has_exited(id))
             for id, beats, lease, serves in rows
         ]
 

@@ -1,0 +1,1 @@
+"""How an app reaches its store, alone or in a caller's transaction."""

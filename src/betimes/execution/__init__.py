@@ -1,0 +1,1 @@
+"""Running one attempt at a job, in a worker, a child process or a test."""

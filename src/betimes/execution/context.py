@@ -1,0 +1,42 @@
+"""What a handler can learn about the job that it is running."""
+
+from contextvars import ContextVar
+from datetime import datetime
+
+import msgspec
+
+from betimes.client.connections import Connection
+from betimes.client.handler_transaction import active
+from betimes.model.times import to_datetime
+from betimes.store import Claim
+
+running: ContextVar[Claim] = ContextVar("betimes.running")
+
+
+class CurrentJob(msgspec.Struct, frozen=True):
+    """The running job. `attempt` starts at 1, and `due_at` is the same on every attempt."""
+
+    id: int
+    key: str | None
+    lane: str | None
+    due_at: datetime
+    attempt: int
+
+
+def current_job() -> CurrentJob:
+    """The job that this handler is running. Raises RuntimeError anywhere else."""
+    claim = running.get(None)
+    if claim is None:
+        raise RuntimeError("current_job() works only in a handler that a worker is running")
+    return CurrentJob(claim.id, claim.key, claim.lane, to_datetime(claim.due_at), claim.attempt)
+
+
+def current_connection() -> Connection:
+    """The connection whose writes commit with this job's completion, and so happen exactly once.
+
+    The first call opens the transaction, so do slow work before it. It is a `sqlite3` or psycopg
+    connection, or the session or connection of the task's own `transactional` function.
+    """
+    if (transaction := active.get()) is None:
+        raise RuntimeError("current_connection() works only in a job of a transactional task")
+    return transaction.connection()

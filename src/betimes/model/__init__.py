@@ -1,0 +1,1 @@
+"""Values that every other package uses. Nothing here does I/O."""

@@ -1,0 +1,1 @@
+"""Where a stage's function runs, when that is not on a thread."""

@@ -1,0 +1,59 @@
+"""A worker on an event loop."""
+
+import time
+from collections.abc import AsyncGenerator, Callable
+from contextlib import AsyncExitStack
+from typing import Any
+
+from betimes.pipeline.runtime import loops
+from betimes.pipeline.runtime.stage_worker import StageState, StageWorker
+from betimes.pipeline.signals import Halted
+from betimes.pipeline.stage import bind
+
+
+class CoroutineWorker(StageWorker):
+    is_async = True
+
+    def __init__(self, state: StageState, number: int, loop: loops.Loop) -> None:
+        super().__init__(state, number, loop.waiter())
+        self._loop = loop
+        self._cancel: Callable[[], object] | None = None
+        self._breathed_at = 0.0
+        self._turn = -1
+
+    async def open(self, stack: AsyncExitStack) -> None:
+        if self.is_halted:
+            raise Halted
+        self._cancel = self._loop.canceller()
+        stage = self.stage
+        if stage.setup is not None:
+            manager = stage.setup()
+            if hasattr(manager, "__aenter__"):
+                self.function = bind(stage.function, await stack.enter_async_context(manager))
+            else:
+                self.function = bind(stage.function, stack.enter_context(manager))
+        if stage.timeout is not None and stage.kind != "flat_map":
+            unlimited = self.function
+            self.function = lambda item: loops.within(stage.timeout, unlimited(item))
+
+    def begin_clean_up(self) -> None:
+        self._cancel = None
+
+    def halt(self) -> None:
+        super().halt()
+        self._loop.call(self._interrupt)
+
+    def _interrupt(self) -> None:
+        cancel, self._cancel = self._cancel, None
+        if cancel is not None:
+            cancel()
+
+    async def breathe(self) -> None:
+        # A function that never really waits would otherwise keep the loop to itself.
+        if (turn := self._loop.turn()) != self._turn:
+            self._turn, self._breathed_at = turn, time.monotonic()
+        elif time.monotonic() - self._breathed_at > 0.001:
+            await loops.let_others_run()
+
+    def outputs(self, item: Any) -> AsyncGenerator[Any, None]:
+        return loops.outputs_of(self.function(item), self.stage.timeout)

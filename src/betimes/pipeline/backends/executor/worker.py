@@ -1,0 +1,119 @@
+"""A worker that hands its items to a `concurrent.futures` executor, such as a Dask cluster's."""
+
+import time
+import uuid
+from collections.abc import Callable
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from typing import Any
+
+from betimes.pipeline.backends import serialization
+from betimes.pipeline.backends.executor import remote
+from betimes.pipeline.runtime.stage_worker import StageState, StageWorker, where
+from betimes.pipeline.runtime.waiters import ThreadWaiter
+from betimes.pipeline.signals import Halted, WorkerLost, current_worker
+from betimes.pipeline.stage import Stage
+
+CLOSING_SECONDS = 2.0
+
+
+class ExecutorBinding:
+    """One stage's use of an executor during one run."""
+
+    def __init__(self, stage: Stage, executor: Executor) -> None:
+        self._executor = executor
+        self._id = uuid.uuid4().hex
+        self._is_flat = stage.kind == "flat_map"
+        # Threads share our memory, so what they get need not be picklable.
+        self._packs = not isinstance(executor, ThreadPoolExecutor)
+        self._code = self.wrap((serialization.remote_function(stage), stage.setup), "the function")
+        self._hosts: set[str] = set()
+        self._has_setup = stage.setup is not None
+
+    def submit(self, item: Any) -> Future[remote.Answer]:
+        call = (self._id, self._code, self._is_flat, current_worker(), item)
+        return self._executor.submit(remote.run, *call, self._packs, _nonce())
+
+    def note_host(self, answer: remote.Answer) -> None:
+        if self._has_setup:
+            self._hosts.add(answer.host)
+
+    def error(self, answer: remote.Answer) -> BaseException | None:
+        return (
+            serialization.unpack_error(answer.error)
+            if self._packs and answer.error
+            else answer.error
+        )
+
+    def result(self, answer: remote.Answer) -> Any:
+        return serialization.unpack(answer.result, "a result") if self._packs else answer.result
+
+    def close(self) -> None:
+        """Leave the setups. No task can be aimed at a host, so send some until all have heard."""
+        deadline = time.monotonic() + CLOSING_SECONDS
+        errors: list[BaseException | None] = []
+        while self._hosts and time.monotonic() < deadline:
+            try:
+                calls = [
+                    self._executor.submit(remote.close, self._id, self._packs, _nonce())
+                    for _ in range(2 * len(self._hosts))
+                ]
+            except RuntimeError:
+                break  # The executor has been shut down.
+            for call in wait(calls, deadline - time.monotonic()).done:
+                with suppress(Exception):
+                    self._hosts.discard(call.result().host)
+                    errors.append(self.error(call.result()))
+        if error := next(filter(None, errors), None):
+            raise error
+
+    def wrap(self, value: object, what: str) -> Any:
+        return serialization.pack(value, what) if self._packs else value
+
+
+class ExecutorWorker(StageWorker):
+    """Keeps one item at the executor at a time, so `workers` is how many are there at once."""
+
+    def __init__(
+        self, state: StageState, number: int, errand: ExecutorBinding, patience: Callable[[], float]
+    ) -> None:
+        self._patience = patience
+        self._waiter = ThreadWaiter()
+        super().__init__(state, number, self._waiter)
+        self.function = self._call
+        self._errand = errand
+
+    async def open(self, stack: object) -> None:
+        """The setup is entered on the executor's side."""
+
+    def _call(self, item: Any) -> Any:
+        packed = self._errand.wrap(item, "the item")
+        try:
+            future = self._errand.submit(packed)
+            future.add_done_callback(lambda _: self._waiter.wake())
+            while not future.done() and not self.is_halted:
+                self._waiter.block()
+            # The answer says where a setup is open, so it is worth a short wait even now.
+            if self.is_halted and not wait([future], min(self._patience() / 2, 1)).done:
+                future.cancel()
+                raise Halted
+            answer = future.result()
+        except Exception as error:
+            # Dask gives this up on an item that keeps killing its workers; the cluster lives on.
+            if type(error).__name__ == "KilledWorker":
+                raise WorkerLost("the cluster's workers kept dying while they ran it") from error
+            self.state.fail(error, f"in the executor of {where(self.stage, item)}")
+            raise Halted from None
+        self._errand.note_host(answer)
+        failure = self._errand.error(answer)
+        if failure is not None and answer.is_setup:
+            self.state.fail(failure, f"in the setup of stage {self.stage.name!r}")
+            raise Halted
+        if failure is not None:
+            raise failure
+        return self._errand.result(answer)
+
+
+def _nonce() -> str:
+    # Dask takes calls with equal arguments for the same call, and would run only one of them.
+    return uuid.uuid4().hex

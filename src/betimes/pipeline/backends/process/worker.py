@@ -1,0 +1,220 @@
+"""A worker that runs its function in a process of its own."""
+
+import pickle
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from betimes.pipeline.backends import serialization
+from betimes.pipeline.backends.process.handle import Died, Process
+from betimes.pipeline.runtime.channel import Entry
+from betimes.pipeline.runtime.stage_worker import NOTHING, StageState, StageWorker
+from betimes.pipeline.runtime.waiters import ThreadWaiter, wake_all
+from betimes.pipeline.signals import Halted, WorkerLost, current_worker
+
+CRASHES = 3
+"""An item is given up when this many processes have died while running nothing else."""
+
+CHUNK_SECONDS = 0.01
+MAX_CHUNK = 1_024
+
+ChunkFailure = tuple[Entry, BaseException | None, Any]
+"""An entry of a chunk that went wrong, with its error, its result, or neither if it must rerun."""
+
+
+class ProcessWorker(StageWorker):
+    def __init__(
+        self, state: StageState, number: int, packed: bytes, patience: Callable[[], float]
+    ) -> None:
+        super().__init__(state, number, ThreadWaiter())
+        self.function = self._outputs if state.stage.kind == "flat_map" else self._call
+        self._packed = packed
+        self._patience = patience
+        self._process: Process | None = None
+        self._chunk = 1
+        self._pass_gate: Callable[[], Any] | None = None
+        """Puts the item in hand to the stage's gate."""
+        if state.stage.gate is not None:
+            self.stage = replace(state.stage, gate=partial(self._admit, state.stage.gate))
+
+    def _admit(self, gate: Callable[[Any], Any], item: Any) -> Any:
+        self._pass_gate = partial(gate, item)
+        return self._pass_gate()
+
+    async def open(self, stack: AsyncExitStack) -> None:
+        stack.callback(self._close)
+        self._ready()
+
+    def halt(self) -> None:
+        super().halt()
+        if self._process is not None:
+            self._process.interrupt()
+
+    async def breathe(self) -> None:
+        # Now, so that the next item does not wait for a process after it has passed its gate.
+        if self.stage.gate and self._process is not None and self._process.is_ended:
+            self._ready()
+
+    def _ready(self) -> Process:
+        """The process, started anew if the last one has gone."""
+        if self._process is not None and self._process.is_alive():
+            return self._process
+        for _ in range(CRASHES):
+            if self._process is not None:
+                self._process.end(at_once=True)
+            try:
+                error = self._start()
+            except Died as death:
+                error = WorkerLost(f"the worker process died of {death} as it started")
+                continue
+            break
+        if error is None and self._process is not None:
+            return self._process
+        # No item is to blame, so this is not for `on_error` to skip.
+        if error is not None and not self.is_halted:
+            self.state.fail(error, f"in the setup of stage {self.stage.name!r}")
+        raise Halted
+
+    def _start(self) -> BaseException | None:
+        if not self.is_halted:
+            self._process = Process(self._patience)
+        if self.is_halted or self._process is None:
+            raise Halted
+        start = (current_worker(), self.stage.kind == "flat_map", self._packed)
+        [(_, error, _)] = self._process.ask(pickle.dumps(start))
+        if error is not None:
+            self._process.end()
+        return error
+
+    def _close(self) -> None:
+        process = self._process
+        if process is None:
+            return
+        try:
+            if self.is_halted or not process.is_alive():
+                process.interrupt()
+                return
+            [(_, error, _)] = process.ask(pickle.dumps([]))
+        except Died as death:
+            if self.stage.setup is not None and not self.is_halted:
+                raise WorkerLost(f"the worker process died of {death}") from None
+        else:
+            if error is not None:
+                raise error
+        finally:
+            process.end()
+
+    def _call(self, item: Any) -> Any:
+        [result] = self._outputs(item)
+        return result
+
+    def _outputs(self, item: Any) -> Iterator[Any]:
+        """Run one item alone, on a new process if one dies."""
+        data = serialization.pack([item], "the item")
+        given = 0
+        for _ in range(CRASHES):
+            try:
+                for result in islice(self._results(data), given, None):
+                    given += 1
+                    yield result
+                return
+            except Died as death:
+                cause = death
+        raise WorkerLost(f"its worker process died {CRASHES} times, the last of {cause}")
+
+    def _results(self, data: bytes) -> Iterator[Any]:
+        earlier, process = self._process, self._ready()
+        # A new process takes long to start, and meanwhile the item may have become another's.
+        if process is not earlier and self._pass_gate is not None:
+            self._pass_gate()
+        for results, error, _ in process.ask(data, self.stage.timeout):
+            for result in results:
+                if type(result) is serialization.Unpicklable:
+                    raise serialization.unpack_error(result.error)
+                yield result
+            if error is not None:
+                raise error
+
+    async def work(self) -> None:
+        stage, inbox = self.stage, self.state.inbox
+        is_tight = stage.timeout is not None and stage.timeout < 10 * CHUNK_SECONDS
+        if stage.kind == "flat_map" or stage.gate or stage.rate or is_tight:
+            return await super().work()
+        while not self.is_leaving:
+            if inbox.entries:
+                await self._work_chunk()
+            elif not await self.wait_for_items(inbox):
+                return
+
+    async def _work_chunk(self) -> None:
+        """Send several items at once, as many as take a few milliseconds, up to a fair share."""
+        inbox, outlet = self.state.inbox, self.state.outlet
+        inbox.borrowers.add(self)
+        try:
+            share = -(-len(inbox.entries) // self.state.workers)
+            entries = inbox.take(min(self._chunk, share))
+            began = time.monotonic()
+            count = len(entries)
+            troubles = self._run(entries) if entries else []
+        finally:
+            inbox.borrowers.remove(self)
+            if inbox.is_closed:
+                wake_all(inbox.takers)
+        fitting = int(count * CHUNK_SECONDS / max(time.monotonic() - began, 1e-6))
+        self._chunk = max(1, min(fitting, 4 * self._chunk, MAX_CHUNK))
+        for entry, error, result in troubles:
+            if self.is_halted:
+                raise Halted
+            if result is NOTHING:
+                await self.handle(*entry, error)
+            else:
+                self._pass_on([entry], [result])
+        if outlet.is_full(None):
+            await self.wait_for_room(outlet)
+
+    def _run(self, entries: list[Entry]) -> list[ChunkFailure]:
+        """Pass on what succeeds, and return the rest. Consumes `entries`."""
+        troubles: list[ChunkFailure] = []
+        try:
+            data = serialization.pack([item for _, item in entries], "the item")
+            for results, error, returned in self._ready().ask(data, self.stage.timeout):
+                if returned > 0:
+                    self.state.inbox.give_back(entries[-returned:])
+                    del entries[-returned:]
+                if troubles or serialization.Unpicklable in map(type, results):
+                    # Later results wait their turn, so that a lone worker keeps the order.
+                    troubles += map(_trouble, entries, results)
+                else:
+                    self._pass_on(entries, results)
+                del entries[: len(results)]
+                if error is not None and returned >= 0:
+                    troubles.append((entries.pop(0), error, NOTHING))
+        except Halted:
+            raise
+        except Exception as error:
+            if isinstance(error, TimeoutError) and len(entries) == 1:
+                troubles.append((entries.pop(), error, NOTHING))
+            # Otherwise nothing says which item was to blame, so each is run again alone.
+        return troubles + [(entry, None, NOTHING) for entry in entries]
+
+    def _pass_on(self, entries: list[Entry], results: list[Any]) -> None:
+        outlet = self.state.outlet
+        pairs = zip(entries, results, strict=False)
+        if self.stage.kind == "map":
+            outlet.put_many([(tag, result) for (tag, _), result in pairs])
+        else:
+            kept = []
+            for entry, verdict in pairs:
+                kept.append(entry) if verdict else outlet.skip(entry[0])
+            outlet.put_many(kept)
+        self.meter.items += len(results)
+
+
+def _trouble(entry: Entry, result: Any) -> ChunkFailure:
+    if type(result) is serialization.Unpicklable:
+        return entry, serialization.unpack_error(result.error), NOTHING
+    return entry, None, result

@@ -1,0 +1,1 @@
+"""A running pipeline: its queues and the workers of its stages."""

@@ -1,0 +1,161 @@
+"""Everything that needs asyncio."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class Loop:
+    """An event loop that other threads can hand work to."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._turns = 0
+        self._is_counting = False
+
+    def turn(self) -> int:
+        """On the loop: a number that changes once the caller has let others run."""
+        if not self._is_counting:
+            self._is_counting = True
+            self.loop.call_soon(self._count_turn)
+        return self._turns
+
+    def _count_turn(self) -> None:
+        self._turns, self._is_counting = self._turns + 1, False
+
+    def call(self, function: Callable[[], object]) -> None:
+        # A loop that has closed has already cancelled whatever this call was for.
+        with suppress(RuntimeError):
+            self.loop.call_soon_threadsafe(function)
+
+    def spawn(
+        self, main: Callable[[], Coroutine[Any, Any, None]], context: contextvars.Context
+    ) -> None:
+        def start() -> None:
+            task = self.loop.create_task(main(), context=context)
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
+
+        self.call(start)
+
+    def waiter(self) -> "LoopWaiter":
+        return LoopWaiter(self.loop)
+
+    def canceller(self) -> Callable[[], object]:
+        """A function that cancels the calling task."""
+        task = asyncio.current_task()
+        assert task is not None
+        return task.cancel
+
+
+def running_loop() -> Loop:
+    return Loop(asyncio.get_running_loop())
+
+
+class LoopThread(Loop):
+    """A loop on a thread of its own."""
+
+    def __init__(
+        self,
+        name: str,
+        report: Callable[[BaseException], None],
+        new_loop: Callable[[], asyncio.AbstractEventLoop] = asyncio.new_event_loop,
+    ) -> None:
+        super().__init__(new_loop())
+        # Name look-ups run here, and a few that hang must not hold up the rest.
+        self._blocking = ThreadPoolExecutor(256, f"{name}-blocking")
+        self.loop.set_default_executor(self._blocking)
+        self._is_stopping = False
+        self._thread = threading.Thread(target=self._run, args=(report,), name=name, daemon=True)
+        self._thread.start()
+
+    def stop(self, timeout: float) -> None:
+        """Cancel what is still running, and wait up to `timeout` for it to unwind."""
+
+        def stop() -> None:
+            self._is_stopping = True
+            self.loop.stop()
+
+        self.call(stop)
+        self._thread.join(timeout)
+
+    def _run(self, report: Callable[[BaseException], None]) -> None:
+        try:
+            while not self._is_stopping:
+                # A task that raises one of these gives it to whoever awaits the task as well.
+                with suppress(SystemExit, KeyboardInterrupt):
+                    self.loop.run_forever()
+            if tasks := asyncio.all_tasks(self.loop):
+                for task in tasks:
+                    task.cancel()
+                self.loop.run_until_complete(asyncio.wait(tasks))
+            self.loop.run_until_complete(self.loop.shutdown_asyncgens())
+            self.loop.close()
+            self._blocking.shutdown()
+        except BaseException as error:
+            report(error)
+
+
+class LoopWaiter:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._rung = asyncio.Event()
+
+    def wake(self) -> None:
+        if asyncio._get_running_loop() is self._loop:
+            self._rung.set()
+        else:
+            with suppress(RuntimeError):
+                self._loop.call_soon_threadsafe(self._rung.set)
+
+    async def wait(self, timeout: float | None = None) -> None:
+        timer = None if timeout is None else self._loop.call_later(timeout, self._rung.set)
+        try:
+            await self._rung.wait()
+        finally:
+            self._rung.clear()
+            if timer is not None:
+                timer.cancel()
+
+
+async def let_others_run() -> None:
+    await asyncio.sleep(0)
+
+
+async def within(seconds: float | None, work: Awaitable[T]) -> T:
+    if seconds is None:
+        return await work
+    limit = asyncio.timeout(seconds)
+    try:
+        async with limit:
+            return await work
+    except TimeoutError as error:
+        if limit.expired():
+            raise TimeoutError(f"cancelled after its timeout of {seconds:g} s") from error.__cause__
+        raise
+
+
+async def outputs_of(made: Any, timeout: float | None) -> AsyncGenerator[Any, None]:
+    """What an async `flat_map` gives: an async generator, or a coroutine that returns a list."""
+    if not hasattr(made, "__aiter__"):
+        for output in await within(timeout, made):
+            yield output
+        return
+    outputs = aiter(made)
+    try:
+        while True:
+            try:
+                output = await within(timeout, anext(outputs))
+            except StopAsyncIteration:
+                return
+            yield output
+    finally:
+        if hasattr(outputs, "aclose"):
+            await outputs.aclose()

@@ -1,0 +1,291 @@
+"""A stage's worker: take an item, call the function, pass the result on."""
+
+import reprlib
+import threading
+import time
+from collections.abc import AsyncGenerator, Callable
+from contextlib import AsyncExitStack, aclosing
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from types import CoroutineType
+from typing import Any, TypeGuard
+
+from betimes.pipeline.report import BUSY, OFF
+from betimes.pipeline.runtime.channel import Channel, Outlet
+from betimes.pipeline.runtime.participant import Participant
+from betimes.pipeline.runtime.tickets import Failure
+from betimes.pipeline.runtime.waiters import Waiter, wake_one
+from betimes.pipeline.signals import (
+    CurrentWorker,
+    Halted,
+    Instead,
+    Stop,
+    Verdict,
+    WorkerLost,
+    working,
+)
+from betimes.pipeline.stage import Stage, bind
+
+NOTHING = object()
+"""In place of a result: the item was filtered out or given up."""
+
+FIRST_RETRY = 0.05
+MAX_RETRY = 5.0
+
+_brief = reprlib.Repr()
+_brief.maxstring = _brief.maxother = 200
+
+
+@dataclass(eq=False)
+class StageState:
+    """What a stage's workers share."""
+
+    stage: Stage
+    inbox: Channel
+    outlet: Outlet
+    fail: Callable[[BaseException, str], None]
+    """Ends the run with an error, and a note on where it arose."""
+    stop: Callable[[], None] | None
+    """Ends the input. None where each input stands alone, and its errors go to its ticket."""
+    workers: int = 0
+    next_start: float = 0.0
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def may_start(self, rate: float) -> bool:
+        """Take the stage's next start, if its time has come."""
+        with self._lock:
+            now = time.monotonic()
+            if now < self.next_start:
+                return False
+            # A little slack lets late wake-ups be made good, so that high rates are reached.
+            self.next_start = max(self.next_start, now - 0.002) + 1 / rate
+            return True
+
+
+serving: ContextVar[StageState] = ContextVar("betimes.serving")
+
+
+class StageWorker(Participant):
+    """Runs a plain function on a thread. Subclasses run theirs elsewhere, by overriding `open`."""
+
+    is_async = False
+
+    def __init__(self, state: StageState, number: int, waiter: Waiter) -> None:
+        super().__init__(waiter)
+        self.state = state
+        self.stage = state.stage
+        self.number = number
+        self.has_opened = False
+        self.function: Callable[[Any], Any] = state.stage.function
+
+    async def main(self) -> None:
+        name = self.stage.name
+        working.set(CurrentWorker(name, self.number))
+        serving.set(self.state)
+        try:
+            # No error passes through the stack, so clean-up is the same however the run ends.
+            async with AsyncExitStack() as stack:
+                place = f"in the setup of stage {name!r}"
+                try:
+                    await self.open(stack)
+                    place, self.has_opened = f"in stage {name!r}", True
+                    self.meter.switch(BUSY)
+                    await self.work()
+                except BaseException as error:
+                    if not self.is_halted:
+                        self.state.fail(error, place)
+                self.meter.switch(OFF)
+                self.begin_clean_up()
+        except BaseException as error:
+            self.state.fail(error, f"in the clean-up of stage {name!r}")
+        # A ring that this worker took may have been for an item that it leaves behind.
+        wake_one(self.state.inbox.takers)
+
+    async def open(self, stack: AsyncExitStack) -> None:
+        if self.stage.setup is not None:
+            self.function = bind(self.stage.function, stack.enter_context(self.stage.setup()))
+
+    def begin_clean_up(self) -> None:
+        pass
+
+    async def work(self) -> None:
+        stage = self.stage
+        is_plain = stage.kind == "map" and stage.rate is None and not self.is_async
+        while not self.is_leaving:
+            await (self._map_quickly() if is_plain else self._handle_each())
+            if not self.is_leaving and not await self.wait_for_items(self.state.inbox):
+                return
+
+    async def _map_quickly(self) -> None:
+        """`_handle_each` for the commonest stage, with nothing awaited while all goes well."""
+        inbox, outlet, meter = self.state.inbox, self.state.outlet, self.meter
+        entries, put = inbox.entries, outlet.put
+        function, gate = self.function, self.stage.gate
+        while not self.is_leaving:
+            try:
+                tag, item = entries.popleft()
+            except IndexError:
+                return
+            if inbox.givers and 2 * len(entries) <= inbox.capacity:
+                inbox.make_room()
+            if gate is not None:
+                try:
+                    item = gate(item)
+                except Exception as error:
+                    self._turn_away(tag, error)
+                    continue
+            try:
+                result = function(item)
+                if type(result) is CoroutineType:
+                    raise _unawaited(result)
+            except BaseException as error:
+                failure = error
+            else:
+                meter.items += 1
+                if put(tag, result):
+                    await self.wait_for_room(outlet)
+                continue
+            await self.handle(tag, item, failure)
+            del failure
+
+    async def _handle_each(self) -> None:
+        state, stage = self.state, self.stage
+        while not self.is_leaving and state.inbox.entries:
+            # The wait for a rate comes first, so that meanwhile the item can be taken back.
+            if stage.rate is not None and not state.may_start(stage.rate):
+                await self._wait_for_rate()
+                continue
+            for tag, item in state.inbox.take(1):
+                if (item := self.admit(tag, item)) is not NOTHING:
+                    await self.handle(tag, item)
+            await self.breathe()
+
+    async def _wait_for_rate(self) -> None:
+        inbox = self.state.inbox
+        while not (self.is_leaving or inbox.is_spent()):
+            if (left := self.state.next_start - time.monotonic()) <= 0:
+                return
+            await self.waiter.wait(min(left, 0.1))
+
+    async def breathe(self) -> None:
+        """Between items or results: a chance for whatever shares this worker's thread."""
+
+    def admit(self, tag: Any, item: Any) -> Any:
+        """Pass an item through the stage's gate, if any. NOTHING means that it was turned away."""
+        try:
+            return item if self.stage.gate is None else self.stage.gate(item)
+        except Exception as error:
+            self._turn_away(tag, error)
+            return NOTHING
+
+    def _turn_away(self, tag: Any, error: Exception) -> None:
+        tag.fail(Failure(error, self.stage.name))
+        self.state.outlet.skip(tag)
+
+    async def handle(self, tag: Any, item: Any, failure: BaseException | None = None) -> None:
+        """See one item through all its attempts. `failure` is that of a first one already made."""
+        stage, outlet = self.stage, self.state.outlet
+        is_flat = stage.kind == "flat_map"
+        tag = outlet.fork(tag) if is_flat else tag
+        made = [0]
+        attempt = 0 if failure is None else 1
+        result = NOTHING
+        while attempt == 0 or (failure is not None and self._may_retry(failure, attempt)):
+            if attempt:
+                self.meter.retries += 1
+                pause = min(FIRST_RETRY * 2 ** min(attempt - 1, 20), MAX_RETRY)
+                await self.sleep_until(time.monotonic() + pause)
+                while stage.rate is not None and not self.state.may_start(stage.rate):
+                    await self.sleep_until(self.state.next_start)
+            attempt, failure = attempt + 1, None
+            try:
+                if is_flat:
+                    await self._spread(tag, item, made)
+                    break
+                result = self.function(item)
+                if self.is_async:
+                    result = await result
+                elif type(result) is CoroutineType:
+                    raise _unawaited(result)
+                if stage.kind == "filter":
+                    result = item if result else NOTHING
+            except BaseException as error:
+                failure = error
+        if failure is not None:
+            result = self._give_up(tag, item, failure)
+            del failure
+        self.meter.items += 1
+        if is_flat and result is not NOTHING:
+            outlet.put_part(tag, result)
+        if is_flat or result is NOTHING:
+            outlet.skip(tag)
+            is_full = outlet.is_full(None)
+        else:
+            is_full = outlet.put(tag, result)
+        if is_full:
+            await self.wait_for_room(outlet)
+
+    async def _spread(self, tag: Any, item: Any, made: list[int]) -> None:
+        """Pass on an item's results as they are made. A retry skips those already passed on."""
+        outlet, position = self.state.outlet, 0
+        async with aclosing(self.outputs(item)) as outputs:
+            async for output in outputs:
+                position += 1
+                if position > made[0]:
+                    made[0] = position
+                    if outlet.put_part(tag, output):
+                        await self.wait_for_room(outlet, tag)
+                if self.is_halted:
+                    raise Halted
+                await self.breathe()
+
+    async def outputs(self, item: Any) -> AsyncGenerator[Any, None]:
+        made = self.function(item)
+        if type(made) is CoroutineType:
+            raise _unawaited(made)
+        for output in made:
+            yield output
+
+    def _may_retry(self, failure: BaseException, attempt: int) -> bool:
+        return (
+            attempt < self.stage.attempts and _is_plain(failure) and type(failure) is not WorkerLost
+        )
+
+    def _give_up(self, tag: Any, item: Any, failure: BaseException) -> Any:
+        if self.is_halted:
+            raise Halted
+        stage, state = self.stage, self.state
+        self.meter.errors += not isinstance(failure, Stop)
+        if _is_plain(failure):
+            if stage.on_error == "skip":
+                return NOTHING
+            if callable(stage.on_error):
+                try:
+                    answer = stage.on_error(stage.name, item, failure)
+                except BaseException as error:
+                    if error is not failure and error.__context__ is None:
+                        error.__context__ = failure
+                    failure = error
+                else:
+                    return answer.value if isinstance(answer, Instead) else NOTHING
+        if state.stop is not None:
+            if not isinstance(failure, Stop):
+                state.fail(failure, f"in {where(stage, item)}")
+                raise Halted
+            state.stop()
+        if tag is not None:
+            tag.fail(Failure(failure, stage.name))
+        return NOTHING
+
+
+def _is_plain(failure: BaseException) -> TypeGuard[Exception]:
+    return isinstance(failure, Exception) and not isinstance(failure, Verdict)
+
+
+def where(stage: Stage, item: object) -> str:
+    return f"stage {stage.name!r}, on item {_brief.repr(item)}"
+
+
+def _unawaited(result: Any) -> TypeError:
+    result.close()
+    return TypeError("the function returned a coroutine that nothing awaits; make it async def")

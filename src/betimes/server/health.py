@@ -1,0 +1,41 @@
+"""The routes that tell of the server: its health, its metrics and its API."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from betimes.model.errors import StoreError
+from betimes.monitor.census import Census
+from betimes.monitor.metrics import MEDIA_TYPE, Metrics
+from betimes.monitor.pulse import Pulse
+from betimes.server.problems import Refusal
+from betimes.server.replies import Reply
+from betimes.store import Store
+
+
+def watch_routes(
+    store: Store, census: Census, pulse: Callable[[], Pulse | None], description: dict[str, Any]
+) -> list[Route]:
+    async def health(request: Request) -> Reply:
+        try:
+            settings = await asyncio.to_thread(store.settings)
+        except StoreError:
+            # This path needs no token, so it does not say where the store is.
+            raise StoreError("the store is unavailable; other paths say why") from None
+        if (worker := pulse()) and worker.has_stopped():
+            detail = "this server's worker has not been able to look for jobs for a whole lease"
+            raise Refusal(503, "worker_stuck", detail)
+        return Reply({"status": "ok", "store": settings["store_id"]})
+
+    async def metrics(request: Request) -> Response:
+        text = await asyncio.to_thread(Metrics(store, census).text)
+        return Response(text, 200, {"cache-control": "no-store"}, MEDIA_TYPE)
+
+    async def openapi(request: Request) -> Reply:
+        return Reply(description | {"servers": [{"url": request.scope.get("prefix") or "/"}]})
+
+    return [Route("/healthz", health), Route("/metrics", metrics), Route("/openapi.json", openapi)]

@@ -1,0 +1,88 @@
+"""Changes that read before they write, done the same way on every store."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from betimes.model.errors import WrongState
+from betimes.model.job import Ref
+from betimes.store.caller_connection import CallerConnection
+from betimes.store.idempotency import IdempotentCall, StoredResponse
+from betimes.store.protocol import Store, Transaction
+from betimes.store.records import Outcome, Record
+from betimes.store.rules.controls import Control
+
+T = TypeVar("T")
+
+SEQUELS_AT_ONCE = 50
+
+
+def change(
+    store: Store, ref: Ref, control: Control, caller: CallerConnection | None = None
+) -> Record | None:
+    """Apply a control, and return the job as changed, or as it was if deleted."""
+    with store.transaction(caller, lambda: _refuse_running(store, ref, control, caller)) as tx:
+        return _apply(tx, ref, control)
+
+
+def change_once(
+    store: Store, ref: Ref, control: Control, once: IdempotentCall[Record | None]
+) -> StoredResponse:
+    """As `change`, unless the request has a receipt already."""
+    try:
+        with store.transaction(None, lambda: _refuse_running(store, ref, control, None)) as tx:
+            return at_most_once(tx, once, lambda: _apply(tx, ref, control))
+    except WrongState as refusal:
+        # To record this answer would be to wait for the handler.
+        return store.receipt(once.key) or once.receipt(refusal, store.clock.now())
+
+
+def at_most_once(
+    tx: Transaction, once: IdempotentCall[T], action: Callable[[], T]
+) -> StoredResponse:
+    if (receipt := tx.receipt(once.key)) is None:
+        tx.put_response(receipt := once.attempt(action, tx.now))
+    return receipt
+
+
+def complete(store: Store, outcomes: Sequence[Outcome]) -> int:
+    """As `Store.settle`, and add the sequel of each failure that stands."""
+    followed = [(end, end.follow_up) for end in outcomes if end.follow_up is not None]
+    if not followed:
+        return store.complete(outcomes)
+    stood = store.complete([end for end in outcomes if end.follow_up is None])
+    for start in range(0, len(followed), SEQUELS_AT_ONCE):
+        with store.transaction() as tx:
+            for end, follow_up in followed[start : start + SEQUELS_AT_ONCE]:
+                if tx.complete([end]) and (record := tx.get(end.claim.id)):
+                    tx.add([[follow_up(record.job(tx.now))]])
+                    stood += 1
+    return stood
+
+
+def update_setting(store: Store, name: str, update: Callable[[str | None], str]) -> str:
+    """Replace a value by a function of it, and return the new one."""
+    with store.transaction() as tx:
+        tx.put_setting(name, value := update(tx.setting(name)))
+    return value
+
+
+def _apply(tx: Transaction, ref: Ref, control: Control) -> Record | None:
+    if (record := tx.get(ref)) is None:
+        return None
+    if (changed := control(record, tx.now)) is None:
+        tx.delete([record])
+        return record
+    tx.update([changed])
+    return changed
+
+
+def _refuse_running(
+    store: Store, ref: Ref, control: Control, caller: CallerConnection | None
+) -> None:
+    """Every control refuses a running job, and needs no lock to do so."""
+    record = store.get(ref)
+    if caller is not None and record is not None and record.state == "running":
+        # The caller's transaction may have given the key to a newer job.
+        record = store.get(ref, caller)
+    if record is not None and record.state == "running":
+        control(record, store.clock.now())

@@ -1,0 +1,110 @@
+"""Group commit: enqueues that arrive during one commit share the next, and its sync."""
+
+import asyncio
+import copy
+import os
+import threading
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import cast
+
+from betimes.model.errors import Contended, StoreError
+from betimes.store.async_batcher import AsyncBatcher
+from betimes.store.caller_connection import CallerConnection
+from betimes.store.protocol import Store
+from betimes.store.records import Accepted, NewJob
+from betimes.store.rules.admission import Answer, Request
+
+
+@dataclass(slots=True)
+class _Ticket:
+    requests: Sequence[Request]
+    answers: Sequence[Answer | Exception] | None = None
+
+
+class GroupCommit:
+    """Has no thread of its own: whichever caller finds no commit under way commits for all."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._reset()
+        _groups.add(self)
+
+    def _reset(self) -> None:
+        self._turn = threading.Condition(threading.Lock())
+        self._tickets: list[_Ticket] = []
+        self._committing = False
+        self._ferry: AsyncBatcher[Request, Answer] = AsyncBatcher(self.add_each)
+
+    def add(self, jobs: Sequence[NewJob]) -> list[Accepted]:
+        (answer,) = self.add_each([jobs])
+        return self.add_alone(jobs) if isinstance(answer, Contended) else _accepted(answer)
+
+    def add_alone(
+        self, jobs: Sequence[NewJob], caller: CallerConnection | None = None
+    ) -> list[Accepted]:
+        return _accepted(self.add_apart([jobs], caller)[0])
+
+    def add_apart(
+        self, requests: Sequence[Request], caller: CallerConnection | None = None
+    ) -> list[Answer]:
+        """Outside any group, so that it can wait for a key while nobody waits for it."""
+        with self.store.transaction(caller) as tx:
+            return tx.add(requests)
+
+    async def aadd(self, jobs: Sequence[NewJob]) -> list[Accepted]:
+        try:
+            return _accepted(await self._ferry.carry(jobs))
+        except Contended:
+            return await asyncio.to_thread(self.add_alone, jobs)
+
+    def add_each(self, requests: Sequence[Request]) -> Sequence[Answer | Exception]:
+        """Store each request whole, or give its error in its place."""
+        ticket = _Ticket(requests)
+        with self._turn:
+            self._tickets.append(ticket)
+            while self._committing and ticket.answers is None:
+                self._turn.wait()
+            if ticket.answers is not None:
+                return ticket.answers
+            group, self._tickets = self._tickets, []
+            self._committing = True
+        everything = [request for member in group for request in member.requests]
+        answers: Sequence[Answer | Exception] = ()
+        try:
+            answers = self.store.add(everything)
+        except Exception as error:
+            # Each caller raises its own copy, so that their tracebacks do not mix.
+            answers = [error, *(copy.copy(error) for _ in everything[1:])]
+        except BaseException as error:
+            doubt = f"the commit was cut short by {error!r}; the job may or may not be stored"
+            answers = [StoreError(doubt) for _ in everything]
+            raise
+        finally:
+            with self._turn:
+                start = 0
+                for member in group:
+                    member.answers = answers[start : start + len(member.requests)]
+                    start += len(member.requests)
+                self._committing = False
+                self._turn.notify_all()
+        assert ticket.answers is not None
+        return ticket.answers
+
+
+def _accepted(answer: Answer | Exception) -> list[Accepted]:
+    if isinstance(answer, Exception):
+        raise answer
+    return cast("list[Accepted]", answer)
+
+
+_groups: weakref.WeakSet[GroupCommit] = weakref.WeakSet()
+
+
+def _forget_parents_requests() -> None:
+    for group in _groups:
+        group._reset()
+
+
+os.register_at_fork(after_in_child=_forget_parents_requests)

@@ -1,0 +1,126 @@
+"""Working through a connection that is not the engine's. Nothing there is set beyond need."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+
+from betimes.store.caller_connection import (
+    HAND_COMMIT,
+    CallerConnection,
+    elsewhere,
+    not_in_transaction,
+)
+from betimes.store.postgres import schema
+from betimes.store.postgres.connection import Rows
+from betimes.store.postgres.database import Database
+from betimes.store.postgres.jobs import HASH_JOINS
+from betimes.store.postgres.sql import TAG, Call, Sql
+from betimes.store.postgres.workers import SESSION_NAME
+
+# A restored copy has the store's id too, so this names the running server and its database.
+_PLACE = "current_database()::text, extract(epoch FROM pg_postmaster_start_time())::text"
+_OWN_PLACE = Sql(f"SELECT {_PLACE}")()
+_ENTER = Sql(f"SELECT {_PLACE}, set_config('betimes.is_open', 'on', true)")()
+
+_IS_PRIMARY_STORE = Sql(f"SELECT NOT pg_is_in_recovery() AND {schema.EXISTS}")()
+
+_FACTS = Sql("""
+SELECT betimes.now(), coalesce(current_setting('betimes.is_open', true) = 'on', false),
+    current_setting('transaction_isolation')
+""")()
+
+_GUARD = Sql("""
+INSERT INTO betimes.guards DEFAULT VALUES
+RETURNING ctid::text, set_config('betimes.is_guarded', 'on', true),
+    set_config('application_name', $name::text, true)
+""")
+
+# From here the job's row is locked, and whoever evicts this worker will need it.
+# The commit is synced: if a crash undid it, the job would stay running under a live worker.
+_UNGUARD = Sql("""
+DELETE FROM betimes.guards WHERE ctid = $row::tid
+RETURNING set_config('betimes.is_guarded', 'off', true),
+    set_config('idle_in_transaction_session_timeout', '3 s', true),
+    CASE current_setting('synchronous_commit')
+        WHEN 'off' THEN set_config('synchronous_commit', 'on', true)
+    END
+""")
+
+# At SERIALIZABLE, to scan a table is to conflict with everyone who writes to it.
+_NO_SCANS = Sql("SET LOCAL enable_seqscan = off")()
+
+_PARAMETER = re.compile(r"\$(\d+)")
+
+
+class Borrowed:
+    """A caller's transaction, to be asked as the engine's own is. Every value needs a cast."""
+
+    def __init__(self, database: Database, caller: CallerConnection) -> None:
+        self._caller = caller
+        if not caller.is_guarded:
+            self._check(database)
+        sent_at = database.time.monotonic()
+        [[(reading, self.is_open, isolation)]] = self.ask(_FACTS)
+        self.is_serializable = isolation == "serializable"
+        self.has_snapshot = self.is_serializable or isolation == "repeatable read"
+        if caller.is_guarded and not self.is_open:
+            raise RuntimeError(HAND_COMMIT)
+        self.now = database.time.note(reading, sent_at, database.time.monotonic())
+
+    def ask(self, *calls: Call) -> list[Rows]:
+        return [[] if call is HASH_JOINS else self._run(call) for call in calls]
+
+    def _run(self, call: Call) -> Rows:
+        text, order = _for_driver(call.text, self._caller.is_numbered)
+        values = [None if each is None else each.decode() for each in call.values]
+        if not self._caller.is_numbered:
+            values = [values[position] for position in order]
+        return self._caller.execute(text, tuple(values)).rows
+
+    def _check(self, database: Database) -> None:
+        if self._caller.dialect != "postgresql":
+            raise elsewhere(f"a {self._caller.dialect} database", database.address.shown)
+        [[(name, started, _)]] = self.ask(_ENTER)
+        if (name, started) != database.place:
+            if self._leads_to_store(database):
+                database.place = (name, started)
+            else:
+                [database.place] = database.read(_OWN_PLACE)
+        if (name, started) != database.place:
+            is_namesake = name == database.place[0]
+            there = f"the database {name}{' on another server' * is_namesake}"
+            raise elsewhere(there, database.address.shown)
+
+    def _leads_to_store(self, database: Database) -> bool:
+        """Whether it has dialled what the store's URL does, and finds the store up to date.
+
+        Such a connection may share a pooler's pool with the engine's own. If callers have all of
+        that pool, a query on a second connection would wait for them, and they for it.
+        """
+        if self._caller.endpoint is None or not database.has_dialled(self._caller.endpoint()):
+            return False
+        [[(is_store,)]] = self.ask(_IS_PRIMARY_STORE)
+        return bool(is_store) and int(self.ask(schema.VERSION)[0][0][0]) == len(schema.MIGRATIONS)
+
+
+@contextmanager
+def guard(database: Database, caller: CallerConnection, worker: int) -> Iterator[None]:
+    if not (borrowed := Borrowed(database, caller)).is_open:
+        raise not_in_transaction()
+    [[(row, *_)]] = borrowed.ask(_GUARD(name=f"{SESSION_NAME}{worker}"))
+    yield
+    if borrowed.is_serializable:
+        borrowed.ask(_NO_SCANS)
+    if not borrowed.ask(_UNGUARD(row=row))[0]:
+        raise RuntimeError(HAND_COMMIT)
+
+
+@lru_cache(maxsize=256)
+def _for_driver(statement: bytes, is_numbered: bool) -> tuple[str, list[int]]:
+    # Untagged, because this session is not the engine's to end.
+    text = statement.decode().removeprefix(TAG)
+    order = [int(number) - 1 for number in _PARAMETER.findall(text)]
+    if is_numbered:
+        return _PARAMETER.sub(r"\g<0>::text", text), order
+    return _PARAMETER.sub("%s", text.replace("%", "%%")), order

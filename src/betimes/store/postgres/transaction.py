@@ -1,0 +1,192 @@
+"""A write transaction on PostgreSQL, the engine's own or a caller's."""
+
+import time
+from collections.abc import Sequence
+from itertools import starmap
+
+from betimes.model.errors import Contended, StoreBusy
+from betimes.model.job import Ref
+from betimes.store import holds
+from betimes.store.idempotency import StoredResponse
+from betimes.store.postgres import claims, idempotency, jobs, lanes, locks, replaced
+from betimes.store.postgres.caller_transaction import Borrowed
+from betimes.store.postgres.connection import Rows
+from betimes.store.postgres.database import TIMEOUT, Database, EngineTransaction
+from betimes.store.postgres.jobs import Selection
+from betimes.store.postgres.sql import Call, Sql, numbers, texts
+from betimes.store.records import SHIFTED_AT, WAKE_WITHIN, Outcome, Record
+from betimes.store.rules.admission import (
+    Admission,
+    Answer,
+    Request,
+    jobs_of,
+    keys_to_replace,
+    names_of,
+)
+
+PUT_SETTING = Sql("""
+INSERT INTO betimes.settings VALUES ($name, $value) ON CONFLICT (name) DO UPDATE SET value = $value
+""")
+_SETTING = Sql("SELECT value FROM betimes.settings WHERE name = $name")
+_REMOVE_SETTING = Sql("DELETE FROM betimes.settings WHERE name = $name")
+
+_MARK = Sql("SAVEPOINT betimes")()
+_UNDO = Sql("ROLLBACK TO betimes")()
+_KEEP = Sql("RELEASE betimes")()
+
+
+class PostgresTransaction:
+    def __init__(
+        self,
+        database: Database,
+        transaction: EngineTransaction | Borrowed,
+        *,
+        is_patient: bool = True,
+    ) -> None:
+        self.pending: list[Call] = [] if is_patient else [locks.IMPATIENT]
+        """Statements whose rows nobody needs. They go with the next read, or with the commit."""
+        self.wakes = False
+        """Whether workers may soon find something new to claim."""
+        self._database = database
+        self._transaction = transaction
+        self._borrowed = transaction if isinstance(transaction, Borrowed) else None
+        self._patience = TIMEOUT if is_patient else 0.025
+
+    @property
+    def now(self) -> int:
+        if not self._transaction.now:
+            self._ask()
+        return self._transaction.now
+
+    def add(self, requests: Sequence[Request]) -> list[Answer]:
+        new, names = jobs_of(requests), names_of(requests)
+        keys = {job.key for job in new if job.key is not None}
+        if names:
+            self.pending.append(locks.each(locks.RECEIPTS, names))
+        self.pending += locks.keys(keys)
+        # A job that a caller keeps must not run before it can see what that caller commits.
+        if kept := {
+            job.key for job in new if self._borrowed and job.if_exists == "keep" and job.key
+        }:
+            self._lock(jobs.holders(kept))
+        replacing = keys_to_replace(new)
+        unfinished = self._lock(jobs.unfinished(replacing)) if replacing else []
+        known, seen, [(ids,)], shifted = self._ask(
+            jobs.by_keys(keys).read() if keys else None,
+            idempotency.by_keys(names) if names else None,
+            jobs.NEW_IDS(count=len(new)),
+            _SETTING(name=SHIFTED_AT) if any(job.lane for job in new) else None,
+        )
+        by_key = {record.key or "": record for record in starmap(Record, known)}
+        if keys and self._borrowed and self._borrowed.has_snapshot:
+            self._refuse_unseen(keys)
+        by_name = {receipt.key: receipt for receipt in starmap(StoredResponse, seen)}
+        shifted_at, skew = int(shifted[0][0]) if shifted else 0, self._database.time.skew()
+        admission = Admission(by_key, unfinished, by_name, ids, self.now, shifted_at, skew)
+        answers = [admission.admit(request) for request in requests]
+        for number, call in enumerate(jobs.insert(admission.added)):
+            if number:
+                self._ask()
+            self.pending.append(call)
+        self.pending += jobs.update(admission.replaced) + idempotency.put(admission.issued)
+        self.pending += replaced.note(admission.replaced_running)
+        self._follow(admission.added + admission.replaced)
+        return answers
+
+    def get(self, ref: Ref) -> Record | None:
+        return next(iter(self._lock(jobs.by_ref(ref))), None)
+
+    def get_many(self, ids: Sequence[int]) -> list[Record]:
+        return self._lock(jobs.outlines(ids))
+
+    def count_that_fit(self, ids: Sequence[int]) -> int:
+        [[(count,)]] = self._ask(jobs.COUNT_THAT_FIT(ids=numbers(ids)))
+        return int(count)
+
+    def update(self, records: Sequence[Record]) -> None:
+        self.pending += jobs.update(records)
+        self._follow(records)
+
+    def delete(self, records: Sequence[Record]) -> None:
+        self.pending += jobs.delete(records)
+        self._follow(records)
+
+    def complete(self, outcomes: Sequence[Outcome]) -> int:
+        stood = 0
+        if self._borrowed and self._borrowed.is_serializable:
+            [[(stood,)]] = self._ask(claims.ended(outcomes, in_place=True))
+        if stood < len(outcomes):
+            _, [(rest,)] = self._ask(jobs.HASH_JOINS, claims.ended(outcomes))
+            stood += rest
+        self.pending += lanes.hint((end.claim.lane, 0) for end in outcomes)
+        if any(end.kind != "done" for end in outcomes):
+            self.pending += replaced.CANCEL_WAITING
+        return int(stood)
+
+    def receipt(self, key: str) -> StoredResponse | None:
+        _, rows = self._ask(locks.each(locks.RECEIPTS, [key]), idempotency.by_keys([key]))
+        return StoredResponse(*rows[0]) if rows else None
+
+    def put_response(self, receipt: StoredResponse) -> None:
+        self.pending += idempotency.put([receipt])
+
+    def setting(self, name: str) -> str | None:
+        _, rows = self._ask(locks.whole(locks.SETTINGS), _SETTING(name=name))
+        return str(rows[0][0]) if rows else None
+
+    def put_setting(self, name: str, value: str | None) -> None:
+        call = _REMOVE_SETTING(name=name) if value is None else PUT_SETTING(name=name, value=value)
+        self.pending.append(call)
+        self.wakes |= name.startswith(holds.PREFIX)
+
+    def _ask(self, *calls: Call | None) -> list[Rows]:
+        pending, self.pending = self.pending, []
+        answers = iter(self._transaction.ask(*pending, *filter(None, calls))[len(pending) :])
+        return [next(answers) if call else [] for call in calls]
+
+    def _lock(self, selection: Selection) -> list[Record]:
+        """Read jobs, and lock those that are not running.
+
+        It asks again rather than wait, because a wait that began behind a claim could go on
+        behind the job's handler.
+        """
+        deadline, pause = time.monotonic() + self._patience, 0.0005
+        while True:
+            mark = _MARK if self._borrowed else None
+            _, taken, rows = self._ask(mark, selection.lock(), selection.read())
+            locked = {id for id, _ in taken}
+            if self._borrowed:
+                # A job that has just been claimed must not stay locked for as long as callers like.
+                if any(is_running for _, is_running in taken):
+                    self.pending.append(_UNDO)
+                    locked.clear()
+                self._ask(_KEEP)
+            records = list(starmap(Record, rows))
+            busy = [
+                each.id for each in records if each.state != "running" and each.id not in locked
+            ]
+            if not busy:
+                return records
+            if time.monotonic() > deadline:
+                raise Contended(
+                    f"job {busy[0]} is locked by a transaction that is still open; try again. "
+                    "If that is your own, pass its connection as connection="
+                )
+            time.sleep(pause := min(2 * pause, 0.02))
+
+    def _refuse_unseen(self, keys: set[str]) -> None:
+        [[(key,)]] = self._ask(locks.UNSEEN_KEY(keys=texts(keys)))
+        if key is not None:
+            raise StoreBusy(
+                f"key {key!r} was used after this transaction took its snapshot; "
+                "roll back and try again"
+            )
+
+    def _follow(self, records: Sequence[Record]) -> None:
+        soon = self.now + WAKE_WITHIN
+        self.pending += lanes.hint((record.lane, record.run_at) for record in records)
+        self.wakes = self.wakes or any(
+            min(record.run_at, record.due_at) < soon
+            and (record.state == "scheduled" or record.lane is not None)
+            for record in records
+        )

@@ -1,0 +1,31 @@
+"""A task's rate. The store keeps the last start that it gave out, so all workers share it."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from betimes.model.clock import SECOND
+from betimes.store.records import Claim, ClaimRequest
+
+STEPPED_BACK = 3 * SECOND
+"""No worker gives out a start this far ahead, so the clock must have gone back since."""
+
+
+class Rate(msgspec.Struct, frozen=True):
+    task: str
+    gap: int
+    """The least time between two starts."""
+
+    def narrow(self, want: ClaimRequest, last: int, now: int, until: int) -> ClaimRequest:
+        """Ask for no more jobs than may start by `until`."""
+        first = max(last + self.gap, now)
+        room = 0 if first > until else (until - first) // self.gap + 1
+        return ClaimRequest(want.queue, min(want.limit, room), want.ahead)
+
+    def space(self, claims: Sequence[Claim], last: int, until: int) -> int:
+        """Give each claim its start, and return the last."""
+        if last > until + STEPPED_BACK:
+            last = until
+        for claim in sorted(claims, key=lambda each: each.ready_at):
+            last = claim.run_at = claim.ready_at = max(last + self.gap, claim.ready_at)
+        return last

@@ -1,0 +1,102 @@
+"""Working through a connection that is not the engine's. It never takes the engine's lock."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from betimes.model.errors import StoreBusy
+from betimes.store.caller_connection import (
+    HAND_COMMIT,
+    CallerConnection,
+    elsewhere,
+    not_in_transaction,
+)
+from betimes.store.sqlite import schema
+from betimes.store.sqlite.database import Database
+from betimes.store.sqlite.handler_connection import CommitBar, GuestConnection
+
+# As an UPDATE, it makes the sqlite3 module open the transaction that it would for the caller's own.
+_LOCK = "UPDATE betimes_last_id SET id = id WHERE 0"
+
+
+@contextmanager
+def read(database: Database, caller: CallerConnection) -> Iterator[CallerConnection]:
+    """The link, once it is known to lead to the store."""
+    try:
+        if not caller.is_guarded:
+            _check(database, caller)
+        yield caller
+    except Exception as error:
+        # An ORM wraps the driver's error.
+        code = getattr(error.__cause__, "sqlite_errorcode", getattr(error, "sqlite_errorcode", 0))
+        if code & 0xFF != sqlite3.SQLITE_BUSY or isinstance(error, StoreBusy):
+            raise
+        raise StoreBusy(
+            f"the connection could not get the write lock of {database.path}; roll back and try "
+            "again, and begin a transaction that reads before it writes with BEGIN IMMEDIATE"
+        ) from error
+
+
+@contextmanager
+def write(database: Database, caller: CallerConnection) -> Iterator[CallerConnection]:
+    """All of the block or none of it. On a connection that is in no transaction, it commits."""
+    with read(database, caller):
+        database.guard_log()
+        caller.execute(_LOCK)
+        with _savepoint(caller):
+            caller.execute(_LOCK)
+            yield caller
+
+
+@contextmanager
+def guard(database: Database, caller: CallerConnection) -> Iterator[None]:
+    # Locking first makes the handler's reads part of the transaction.
+    with read(database, caller):
+        caller.execute(_LOCK)
+    driver = caller.driver
+    if not driver.in_transaction:
+        raise not_in_transaction()
+    caller.execute("SAVEPOINT betimes_job")
+    is_guest = isinstance(driver, GuestConnection)
+    bar = driver.bar if is_guest else CommitBar(driver)
+    bar.is_down, bar.was_hit = True, False
+    try:
+        yield
+    finally:
+        bar.is_down = False
+        if not is_guest:
+            with suppress(sqlite3.ProgrammingError):
+                driver.set_authorizer(None)
+        if bar.was_hit:
+            raise RuntimeError(HAND_COMMIT)
+    try:
+        driver.execute("RELEASE betimes_job")
+    except sqlite3.Error:
+        raise RuntimeError(HAND_COMMIT) from None
+
+
+def _check(database: Database, caller: CallerConnection) -> None:
+    if caller.dialect != "sqlite":
+        raise elsewhere(f"a {caller.dialect} database", str(database.path))
+    _, _, file = caller.execute("PRAGMA database_list").fetchall()[0]
+    if os.path.realpath(os.fsdecode(file)) != str(database.path):
+        raise elsewhere(os.fsdecode(file) or "a database in memory", str(database.path))
+    if not database.is_up_to_date() and not schema.is_current(caller, database.path):
+        # The caller may hold the write lock, so no other connection could do this.
+        with _savepoint(caller):
+            schema.migrate(caller, database.path)
+
+
+@contextmanager
+def _savepoint(caller: CallerConnection) -> Iterator[None]:
+    caller.execute("SAVEPOINT betimes")
+    try:
+        yield
+    except BaseException:
+        # A full disk may have ended the whole transaction.
+        with suppress(Exception):
+            caller.execute("ROLLBACK TO betimes")
+            caller.execute("RELEASE betimes")
+        raise
+    caller.execute("RELEASE betimes")

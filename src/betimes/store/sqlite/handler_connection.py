@@ -1,0 +1,45 @@
+"""The connection that transactional handlers are lent, and the bar on their committing it."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from betimes.store.caller_connection import rolled_back
+
+
+class CommitBar:
+    """Refuses COMMIT in every form, `with connection:` and `executescript` among them."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self.is_down = self.was_hit = False
+        connection.set_authorizer(self._judge)
+
+    def _judge(self, action: int, verb: str | None, *_: str | None) -> int:
+        if action == sqlite3.SQLITE_TRANSACTION and verb == "COMMIT" and self.is_down:
+            self.was_hit = True
+            return sqlite3.SQLITE_DENY
+        return sqlite3.SQLITE_OK
+
+
+class GuestConnection(sqlite3.Connection):
+    """It keeps one bar for good, because setting one makes SQLite compile each statement anew."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        # Neither can be set by a handler, whose transaction is already open.
+        self.execute("PRAGMA foreign_keys = ON")
+        # After a rollback by hand, a write then opens a transaction instead of committing.
+        self.isolation_level = "IMMEDIATE"
+        self.bar = CommitBar(self)
+
+
+@contextmanager
+def marked(db: sqlite3.Connection) -> Iterator[None]:
+    """Raise if the open transaction is rolled back during the block, as some errors do silently."""
+    db.execute("CREATE TEMP TABLE IF NOT EXISTS betimes_mark (id)")
+    db.execute("INSERT INTO temp.betimes_mark VALUES (1)")
+    yield
+    db.execute("CREATE TEMP TABLE IF NOT EXISTS betimes_mark (id)")
+    if not db.execute("DELETE FROM temp.betimes_mark").rowcount:
+        raise rolled_back()

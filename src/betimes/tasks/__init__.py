@@ -1,0 +1,1 @@
+"""Defining tasks: their options, arguments and schedules."""
