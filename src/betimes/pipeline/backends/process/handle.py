@@ -14,6 +14,7 @@ from typing import Any
 
 from betimes.pipeline.backends import serialization
 from betimes.pipeline.backends.process.child import FINAL
+from betimes.pipeline.signals import CurrentWorker
 
 Reply = tuple[list[Any], BaseException | None, int]
 """Results, the error that stopped the next item, and how many items are given back."""
@@ -60,6 +61,33 @@ class Process:
         finally:
             theirs.close()
             os.close(their_lifeline)
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def load(self, packed: bytes, worker: CurrentWorker, *, is_flat: bool = False) -> None:
+        """Give it a function and its setup, packed as a pair. Raises their error, or `Died`."""
+        [(_, error, _)] = self.ask(pickle.dumps((worker, is_flat, packed)))
+        if error is not None:
+            self.end()
+            raise error
+
+    def call(self, item: Any, timeout: float | None = None) -> Any:
+        """Run the function on one item. Raises its error, `TimeoutError` or `Died`."""
+        [(results, error, _)] = self.ask(serialization.pack([item], "the item"), timeout)
+        if error is not None:
+            raise error
+        return results[0]
+
+    def close(self) -> None:
+        """Let it leave its setup and exit. Raises the setup's error, or `Died`."""
+        try:
+            [(_, error, _)] = self.ask(pickle.dumps([]))
+        finally:
+            self.end()
+        if error is not None:
+            raise error
 
     def ask(self, data: bytes, timeout: float | None = None) -> Iterator[Reply]:
         """Send a message, and give the replies to it. `timeout` bounds the wait for each."""
