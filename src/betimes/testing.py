@@ -18,7 +18,7 @@ from betimes.model.times import Duration, duration, instant, to_datetime
 from betimes.operations.holds import extend_to_aliases
 from betimes.pipeline.runtime.loops import within
 from betimes.pipeline.runtime.tickets import Failure
-from betimes.store import Claim, ClaimRequest, Outcome, apply
+from betimes.store import Claim, ClaimRequest, Outcome, completion
 from betimes.store.rules.routes import Kind
 from betimes.store.serving import served_by_workers
 from betimes.tasks.task import BaseTask, BatchTask, Task
@@ -156,7 +156,7 @@ class VirtualClock:
         for claim in claims:
             umpire.judge(Attempt(claim, umpire, started_at=self._now, failure=failure), result)
         if error is not None or not rules.records_success:
-            apply.complete(self._store, outcomes)
+            completion.complete(self._store, outcomes)
         if error is not None and not isinstance(error, Exception):
             raise error
         is_asked_for = isinstance(error, Retry) and outcomes[0].kind == "retry"

@@ -216,18 +216,31 @@ def test_a_worker_that_has_beaten_since_is_not_evicted(store, worker):
 
 def test_a_tasks_job_that_is_interrupted_twice_moves_to_a_queue_of_its_own(store, join):
     id, hook = add(store, job(), job(queue="url:http://a:80"))
-    for queue, is_crash in (
-        ("task:a", True),
-        ("task:a", False),
-        ("task:a", True),
-        ("alone:a", True),
+    for queue, interruptions, is_crash in (
+        ("task:a", 0, True),
+        ("task:a", 1, False),
+        ("task:a", 1, True),
+        ("alone:a", 2, True),
     ):
         worker = join()
         assert queue in store.next_due(FAR)
-        assert ids(claim(store, worker, queue=queue)) == [id]
+        [taken] = claim(store, worker, queue=queue)
+        assert (taken.id, taken.interruptions) == (id, interruptions)
+        assert taken.is_isolated == (queue == "alone:a")
         assert ids(claim(store, worker, queue="url:http://a:80")) == [hook]
         store.evict(peer(store, worker)) if is_crash else store.leave(worker)
     assert (store.get(id).queue, store.get(id).attempt) == ("alone:a", 0)
+
+
+def test_a_queues_top_priority_is_that_of_its_due_jobs(store, worker):
+    add(store, job(priority=9))
+    claim(store, worker)
+    add(store, job(priority=2), job(priority=7), job(5, priority=8), job(queue="task:unasked"))
+    add(store, job(queue='task:"é', priority=0), job(5, queue="task:later"))
+    queues = ["task:a", 'task:"é', "task:later", "task:empty"]
+    assert store.top_priorities(queues, NOW) == {"task:a": 7, 'task:"é': 0}
+    assert store.top_priorities(queues[::2], NOW + 5 * SECOND) == {"task:a": 8, "task:later": 5}
+    assert store.top_priorities([], FAR) == {}
 
 
 def test_leaving_frees_jobs_and_the_id_is_not_reused(store, join):

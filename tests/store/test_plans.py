@@ -43,6 +43,7 @@ def routine(app, noop, name):
             assert app.jobs.get(name).state == "done"
             app.jobs.delete(job.id)
         app.client.store.prune(100)
+        app.client.store.top_priorities(["task:noop", "task:other"], app.client.store.now())
 
 
 def fill(app, noop, count, **options):

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from betimes import App, Fail, InvalidJob, Job, Pipeline, current_connection, testing
-from betimes.store import ClaimRequest, Outcome, apply
+from betimes.store import ClaimRequest, Outcome, completion
 from tests.support import eventually
 from tests.support.clocks import ManualClock
 from tests.support.connections import sql
@@ -90,8 +90,8 @@ def test_a_stale_failure_is_not_reported(either):
     store = either.client.store
     worker = store.join(10**6, [], lambda: None)
     [[claim]] = store.claim(worker, [ClaimRequest("task:t", 1, 1)], store.now() + 10**6)
-    failure = Outcome(claim, "failed", follow_up=task.spec.on_failure)
-    assert [apply.complete(store, [failure]) for _ in range(2)] == [1, 0]
+    failure = Outcome(claim, "failed", follow_ups=task.spec.on_failure)
+    assert [completion.complete(store, [failure]) for _ in range(2)] == [1, 0]
     assert either.jobs.count(task="t.on_failure") == 1
     store.leave(worker)
 

@@ -11,7 +11,7 @@ from betimes.client.connections import Connection
 from betimes.model.clock import SECOND
 from betimes.model.errors import StoreBusy
 from betimes.pipeline.signals import Verdict
-from betimes.store import CallerConnection, Claim, Outcome, Store
+from betimes.store import CallerConnection, Claim, Outcome, Store, completion
 from betimes.store.transient_errors import Trouble, trouble_in
 
 Opener = Callable[[], AbstractContextManager[Any]]
@@ -112,15 +112,14 @@ class HandlerTransaction:
             caller = self.open()
         self._excused.add("idle")
         # Only now, when the guard has found the transaction to be the one that the handler used.
-        with self.store.transaction(caller) as tx:
-            now = tx.now
-            started_at = now - round((time.monotonic() - began) * SECOND)
-            ends = [
-                Outcome(claim, "done", max(started_at, claim.ready_at), now, result)
-                for claim in self._claims
-            ]
-            if tx.complete(ends) < len(ends):
-                raise RuntimeError("the job has gone to another worker, so nothing is kept")
+        now = self.store.clock.now()
+        started_at = now - round((time.monotonic() - began) * SECOND)
+        ends = [
+            Outcome(claim, "done", max(started_at, claim.ready_at), now, result)
+            for claim in self._claims
+        ]
+        if completion.complete(self.store, ends, caller) < len(ends):
+            raise RuntimeError("the job has gone to another worker, so nothing is kept")
 
     def _is_usable(self) -> bool:
         try:

@@ -51,7 +51,7 @@ class Rules(msgspec.Struct, frozen=True):
     """What follows from the way that one queue's attempts end."""
 
     backoff: Backoff = DEFAULT_BACKOFF
-    on_failure: Callable[[Job], NewJob] | None = None
+    on_failure: Callable[[Job], list[NewJob]] | None = None
     records_success: bool = False
     """Whether an attempt that succeeds has already told the store."""
     names_stages: bool = False
@@ -157,7 +157,7 @@ class Umpire:
             if end is None or retry_at < end:
                 return ended("retry", error=text, retry_at=retry_at)
             text = text[: MAX_ERROR - len(_GAVE_WAY)] + _GAVE_WAY
-        return ended("failed", error=text, follow_up=self._rules.on_failure)
+        return ended("failed", error=text, follow_ups=self._rules.on_failure)
 
     def _count_trouble(self, claim: Claim) -> int:
         if len(self._free_retries) > _MAX_REMEMBERED:

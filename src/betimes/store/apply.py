@@ -1,6 +1,6 @@
 """Changes that read before they write, done the same way on every store."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TypeVar
 
 from betimes.model.errors import WrongState
@@ -8,12 +8,10 @@ from betimes.model.job import Ref
 from betimes.store.caller_connection import CallerConnection
 from betimes.store.idempotency import IdempotentCall, StoredResponse
 from betimes.store.protocol import Store, Transaction
-from betimes.store.records import Outcome, Record
+from betimes.store.records import Record
 from betimes.store.rules.controls import Control
 
 T = TypeVar("T")
-
-SEQUELS_AT_ONCE = 50
 
 
 def change(
@@ -42,21 +40,6 @@ def at_most_once(
     if (receipt := tx.receipt(once.key)) is None:
         tx.put_response(receipt := once.attempt(action, tx.now))
     return receipt
-
-
-def complete(store: Store, outcomes: Sequence[Outcome]) -> int:
-    """As `Store.settle`, and add the sequel of each failure that stands."""
-    followed = [(end, end.follow_up) for end in outcomes if end.follow_up is not None]
-    if not followed:
-        return store.complete(outcomes)
-    stood = store.complete([end for end in outcomes if end.follow_up is None])
-    for start in range(0, len(followed), SEQUELS_AT_ONCE):
-        with store.transaction() as tx:
-            for end, follow_up in followed[start : start + SEQUELS_AT_ONCE]:
-                if tx.complete([end]) and (record := tx.get(end.claim.id)):
-                    tx.add([[follow_up(record.job(tx.now))]])
-                    stood += 1
-    return stood
 
 
 def update_setting(store: Store, name: str, update: Callable[[str | None], str]) -> str:

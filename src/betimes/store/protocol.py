@@ -148,6 +148,9 @@ class Store(Protocol):
         Those may include some whose first job is later than `until`.
         """
 
+    def top_priorities(self, queues: Sequence[str], until: int) -> dict[str, int]:
+        """For each of these queues that has a job due by `until`, the highest priority of those."""
+
     def is_held(self, queue: str, until: int) -> bool:
         """Whether every job of a queue that is due by `until` has a task that is under a hold."""
 

@@ -1,6 +1,6 @@
 """What passes in and out of a store. Times and durations are integer microseconds."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Literal
 
 import msgspec
@@ -10,6 +10,7 @@ from betimes.model.clock import SECOND
 from betimes.model.job import STATES, IfExists, Job, State
 from betimes.model.times import to_datetime
 from betimes.model.urls import masked, masked_error
+from betimes.store.rules.routes import Kind, Route
 
 PAGE_BYTES = CLAIM_BYTES = WRITE_BYTES = 8 << 20
 """A page of jobs, one queue's claims or a batch of changes is cut short once it holds this much."""
@@ -188,6 +189,10 @@ class ClaimRequest(msgspec.Struct, frozen=True):
     limit: int
     ahead: int
 
+    def mark_isolated(self, claims: Sequence["Claim"]) -> None:
+        for claim in claims if Route.of(self.queue).kind is Kind.ISOLATED else ():
+            claim.is_isolated = True
+
 
 class Claim(msgspec.Struct, array_like=True, eq=False, gc=False):
     """One worker's right to run one attempt. `number` is new each time the job is claimed."""
@@ -216,6 +221,10 @@ class Claim(msgspec.Struct, array_like=True, eq=False, gc=False):
 
     It is None for a job that an earlier release may already have delivered without one.
     """
+    interruptions: int = 0
+    """How many times a worker has crashed while it was running this job."""
+    is_isolated: bool = False
+    """Whether it was claimed from its task's ISOLATED queue."""
 
 
 class Outcome(msgspec.Struct, frozen=True, gc=False):
@@ -230,8 +239,8 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
     retry_at: int = 0
     spends_attempt: bool = True
     """False for a retry after the store's own trouble, which is no fault of the job's."""
-    follow_up: Callable[[Job], NewJob] | None = None
-    """Makes a job of the failed one, to be stored in the same transaction as the failure."""
+    follow_ups: Callable[[Job], Sequence[NewJob]] | None = None
+    """Given the job once it is done or has failed, the jobs to store in the same transaction."""
 
 
 class Pruned(msgspec.Struct, frozen=True):

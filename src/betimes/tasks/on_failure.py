@@ -60,7 +60,7 @@ def _typed(hook: Any) -> Callable[[Job], Any]:
     return on_failure
 
 
-def _reporter(parent: TaskSpec, hook: BaseTask[...]) -> Callable[[Job], NewJob]:
+def _reporter(parent: TaskSpec, hook: BaseTask[...]) -> Callable[[Job], list[NewJob]]:
     parameters = signature(hook.handler).parameters if isinstance(hook, Task) else {}
     if hook.client is not parent.client or [
         as_written(each) in (Job, "Job", "betimes.Job") for each in parameters.values()
@@ -68,8 +68,8 @@ def _reporter(parent: TaskSpec, hook: BaseTask[...]) -> Callable[[Job], NewJob]:
         raise InvalidJob(f"to be on_failure, {hook.name} must be this app's, and take one Job")
     [parameter] = parameters
 
-    def report(job: Job) -> NewJob:
+    def report(job: Job) -> list[NewJob]:
         payload = msgspec.json.encode({parameter: job}).decode()
-        return Options().new_job(hook.target, payload, hook.client.stamp())
+        return [Options().new_job(hook.target, payload, hook.client.stamp())]
 
     return report

@@ -46,7 +46,7 @@ class TaskSpec:
     rate: Rate | None = None
     transactional: bool | Opener = False
     schedule: Schedule | None = None
-    on_failure: Callable[[Job], NewJob] | None = None
+    on_failure: Callable[[Job], list[NewJob]] | None = None
     """Makes the job that reports a failure."""
 
 

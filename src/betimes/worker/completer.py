@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from betimes.model.clock import MILLISECOND, SECOND
-from betimes.store import Claim, Outcome, Store, apply
+from betimes.store import Claim, Outcome, Store, completion
 from betimes.worker.job_log import JobLog
 
 log = logging.getLogger("betimes")
@@ -53,7 +53,7 @@ class Completer:
             # The database can record these and serve the next claim at the same time.
             self._finish()
             outcomes, self._waiting, self._has_turns = self._waiting, [], False
-            future = self._thread.submit(apply.complete, self._store, outcomes)
+            future = self._thread.submit(completion.complete, self._store, outcomes)
             future.add_done_callback(lambda _: self._wake())
             self._under_way = outcomes, future
         elif are_many or self._has_unstarted or self._has_turns:
@@ -68,7 +68,7 @@ class Completer:
     def complete(self) -> None:
         self._finish()
         if outcomes := self._waiting:
-            self._note(outcomes, apply.complete(self._store, outcomes))
+            self._note(outcomes, completion.complete(self._store, outcomes))
             self._waiting = []
             self._has_unstarted = self._has_turns = False
 

@@ -65,6 +65,16 @@ SELECT 1 FROM generate_series(9, 0, -1) AS level, LATERAL (
 ) AS job LIMIT 1
 """)
 
+TOP_PRIORITIES = Sql("""
+SELECT wanted, top.level FROM unnest($queues::text[]) AS wanted, LATERAL (
+    SELECT level FROM generate_series(9, 0, -1) AS level, LATERAL (
+        SELECT FROM betimes.jobs
+        WHERE state = 'scheduled' AND queue = wanted AND priority = level AND run_at <= $until
+        ORDER BY run_at, id LIMIT 1
+    ) AS job LIMIT 1
+) AS top
+""")
+
 # One seek for each priority, so that no level's future jobs are scanned. A lane's turn can be
 # out of date only while it has a hint.
 _FIRST = f"""
@@ -99,7 +109,7 @@ WHERE ctid = ANY(ARRAY(SELECT ctid FROM taken WHERE used < {CLAIM_BYTES}))
 RETURNING id, ctid, claim, worker, task, url, key, holds_key, priority, due_at, run_at, started_at,
     attempt, attempts, payload, lane, allowed_hosts, CASE WHEN url IS NOT NULL AND id > (
         SELECT value::bigint FROM betimes.settings WHERE name = 'last_unstamped_id'
-    ) THEN created_at END
+    ) THEN created_at END, interruptions
 """)
 
 NOTE_RATE = Sql("""
@@ -181,8 +191,9 @@ def take(worker: int, number: int, want: ClaimRequest, now: int, until: int) -> 
     )
 
 
-def taken(rows: Rows, now: int) -> list[Claim]:
+def taken(rows: Rows, want: ClaimRequest, now: int) -> list[Claim]:
     claims = [Claim(*row) for row in rows]
+    want.mark_isolated(claims)
     claims.sort(key=lambda each: (each.run_at > now, -each.priority, each.run_at, each.id))
     return claims
 

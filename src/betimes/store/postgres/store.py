@@ -185,13 +185,18 @@ class PostgresStore:
             self._wake_for(0 if has_more else soonest)
         return holds.unheld(dict(rows), held)
 
+    def top_priorities(self, queues: Sequence[str], until: int) -> dict[str, int]:
+        call = claims.TOP_PRIORITIES(queues=texts(queues), until=until)
+        return dict(self.database.read(call, chore=True))
+
     def is_held(self, queue: str, until: int) -> bool:
         return not self.database.read(claims.FIRST_UNHELD(queue=queue, until=until), chore=True)
 
     def claim(self, worker: int, wants: Sequence[ClaimRequest], until: int) -> list[list[Claim]]:
         with self._claiming(worker) as (transaction, number, now):
             calls = [claims.take(worker, number, want, now, until) for want in wants]
-            return [claims.taken(rows, now) for rows in transaction.commit(*calls)]
+            found = zip(transaction.commit(*calls), wants, strict=True)
+            return [claims.taken(rows, want, now) for rows, want in found]
 
     def claim_at_rate(
         self, worker: int, want: ClaimRequest, until: int, rate: Rate
@@ -203,7 +208,7 @@ class PostgresStore:
                 return [], 0
             want = rate.narrow(want, found[0][0], now, until)
             [rows] = transaction.ask(claims.take(worker, number, want, now, until))
-            last = rate.space(taken := claims.taken(rows, now), found[0][0], until)
+            last = rate.space(taken := claims.taken(rows, want, now), found[0][0], until)
             transaction.commit(claims.SET_RATE(task=task, last=last))
         return taken, last + rate.gap
 
@@ -215,22 +220,18 @@ class PostgresStore:
         # Large results go in several transactions, or one might never finish within its time-out.
         for part in jobs.in_parts(outcomes, lambda each: len(each.result or each.error or "")):
             try:
-                stood += self._settle(part, returns_keys=True)
+                stood += self._complete(part, returns_keys=True)
             except Contended:
-                stood += self._settle(part, returns_keys=False)
+                stood += self._complete(part, returns_keys=False)
         return stood
 
-    def _settle(self, outcomes: Sequence[Outcome], *, returns_keys: bool) -> int:
-        preparations, updates = claims.complete(outcomes, returns_keys=returns_keys)
-        names = {end.claim.lane for end in outcomes if end.claim.lane is not None}
-        turns = lanes.pass_turns(names) if names else []
-        cancels = replaced.CANCEL_WAITING * any(end.kind != "done" for end in outcomes)
-        results = self.database.run(*preparations, *updates, *cancels, *turns, chore=True)
-        times = [end.retry_at for end in outcomes if end.kind in ("retry", "unstarted")]
-        if turns and (soonest := results[-1][0][0]) is not None:
-            times.append(soonest)
-        self._wake_for(min(times, default=None))
-        return sum(rows[0][0] for rows in results[len(preparations) :][: len(updates)])
+    def _complete(self, outcomes: Sequence[Outcome], *, returns_keys: bool) -> int:
+        with self.database.transaction(chore=True) as transaction:
+            tx = PostgresTransaction(self.database, transaction)
+            stood = tx.complete(outcomes, commit=transaction.commit, returns_keys=returns_keys)
+        if tx.wakes:
+            self._ringer.ring()
+        return stood
 
     def claimed_by(self, worker: int) -> set[int]:
         [(ids,)] = self.database.read(workers.CLAIMED(worker=worker))

@@ -1,7 +1,7 @@
 """A write transaction on PostgreSQL, the engine's own or a caller's."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import starmap
 
 from betimes.model.errors import Contended, StoreBusy
@@ -111,17 +111,31 @@ class PostgresTransaction:
         self.pending += jobs.delete(records)
         self._follow(records)
 
-    def complete(self, outcomes: Sequence[Outcome]) -> int:
+    def complete(
+        self,
+        outcomes: Sequence[Outcome],
+        *,
+        commit: Callable[..., list[Rows]] | None = None,
+        returns_keys: bool = True,
+    ) -> int:
+        """Given `commit`, this is the whole transaction, and takes one round trip."""
         stood = 0
         if self._borrowed and self._borrowed.is_serializable:
             [[(stood,)]] = self._ask(claims.ended(outcomes, in_place=True))
-        if stood < len(outcomes):
-            _, [(rest,)] = self._ask(jobs.HASH_JOINS, claims.ended(outcomes))
-            stood += rest
-        self.pending += lanes.hint((end.claim.lane, 0) for end in outcomes)
-        if any(end.kind != "done" for end in outcomes):
-            self.pending += replaced.CANCEL_WAITING
-        return int(stood)
+        preparations, updates = claims.complete(outcomes, returns_keys=returns_keys)
+        if stood == len(outcomes):
+            preparations, updates = [], []
+        cancels = replaced.CANCEL_WAITING * any(end.kind != "done" for end in outcomes)
+        names = {end.claim.lane for end in outcomes if end.claim.lane is not None}
+        # Passing turns takes a lock that all workers need, so it must go with the commit.
+        turns = lanes.pass_turns(names) if commit and names else []
+        hints = [] if commit else lanes.hint((name, 0) for name in names)
+        results = (commit or self._ask)(*preparations, *updates, *cancels, *hints, *turns)
+        times = [end.retry_at for end in outcomes if end.kind in ("retry", "unstarted")]
+        if turns and (soonest := results[-1][0][0]) is not None:
+            times.append(soonest)
+        self.wakes |= bool(times) and min(times) < self.now + WAKE_WITHIN
+        return int(stood + sum(rows[0][0] for rows in results[len(preparations) :][: len(updates)]))
 
     def receipt(self, key: str) -> StoredResponse | None:
         _, rows = self._ask(locks.each(locks.RECEIPTS, [key]), idempotency.by_keys([key]))

@@ -19,11 +19,12 @@ _CLAIMS = msgspec.json.Decoder(list[Claim])
 _SELECT = f"""
 SELECT json_group_array(json_array(
     id, place, claims + 1, :worker, task, url, key, holds_key, priority, due_at, run_at,
-    max(run_at, :now), attempt + 1, attempts, small, lane, allowed_hosts, stamp
+    max(run_at, :now), attempt + 1, attempts, small, lane, allowed_hosts, stamp,
+    interruptions
 )) FROM (
     SELECT id, place, claims, task, url, key, holds_key, priority, due_at, run_at, attempt,
         attempts, lane, iif(size <= {SMALL_PAYLOAD}, payload, '') AS small, allowed_hosts,
-        CASE WHEN url IS NOT NULL AND id > (
+        interruptions, CASE WHEN url IS NOT NULL AND id > (
             SELECT CAST(value AS INTEGER) FROM betimes_settings WHERE name = 'last_unstamped_id'
         ) THEN created_at END AS stamp
     FROM betimes_jobs INDEXED BY betimes_jobs_due
@@ -123,6 +124,7 @@ def take(db: Executor, worker: int, want: ClaimRequest, now: int, until: int) ->
     claims = select(-1, now, want.limit)
     claims += select(now, until, min(want.limit, want.ahead) - len(claims))
     _load_large_payloads(db, claims)
+    want.mark_isolated(claims)
     if claims:
         db.execute(_TAKE, {"worker": worker, "now": now, "places": _places(claims)})
     next_due.refresh(db, want.queue)

@@ -1,13 +1,13 @@
 """The table of each queue's first due time. Whatever schedules a job must `lower` it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import msgspec
 
 from betimes.store import holds
 from betimes.store.caller_connection import Executor
 from betimes.store.rules.routes import Kind
-from betimes.store.sqlite.batches import execute_rows
+from betimes.store.sqlite.batches import as_json, execute_rows
 
 # Naming every level makes SQLite seek once per level, and never scan a level's future jobs.
 PRIORITIES = "(9, 8, 7, 6, 5, 4, 3, 2, 1, 0)"
@@ -45,6 +45,14 @@ WHERE state = 'scheduled' AND queue = ? AND priority IN {PRIORITIES} AND run_at 
 LIMIT 1
 """
 
+_TOP_PRIORITIES = f"""
+SELECT json_group_object(wanted.value, (
+    SELECT priority FROM betimes_jobs INDEXED BY betimes_jobs_due
+    WHERE state = 'scheduled' AND queue = wanted.value AND priority IN {PRIORITIES} AND run_at <= ?2
+    ORDER BY priority DESC LIMIT 1
+)) FROM json_each(?1) AS wanted
+"""
+
 _NAMES = msgspec.json.Decoder(list[str])
 _HEADS = msgspec.json.Decoder(dict[str, int])
 
@@ -70,6 +78,11 @@ def refresh(db: Executor, queue: str) -> None:
 def due_by(db: Executor, until: int, after: str, limit: int) -> dict[str, int]:
     [(heads, tasks)] = db.execute(_DUE_BY, (until, after, limit))
     return holds.unheld(_HEADS.decode(heads), _NAMES.decode(tasks))
+
+
+def top_priorities(db: Executor, queues: Sequence[str], until: int) -> dict[str, int]:
+    [(found,)] = db.execute(_TOP_PRIORITIES, (as_json(queues), until))
+    return {queue: top for queue, top in msgspec.json.decode(found).items() if top is not None}
 
 
 def is_held(db: Executor, queue: str, until: int) -> bool:

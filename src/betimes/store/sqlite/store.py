@@ -137,6 +137,10 @@ class SqliteStore:
         with self.database.read() as db:
             return next_due.due_by(db, until, after, limit)
 
+    def top_priorities(self, queues: Sequence[str], until: int) -> dict[str, int]:
+        with self.database.read() as db:
+            return next_due.top_priorities(db, queues, until)
+
     def is_held(self, queue: str, until: int) -> bool:
         with self.database.read() as db:
             return next_due.is_held(db, queue, until)
