@@ -4,16 +4,16 @@ The requests that arrive during one commit are read together, which halves the c
 them, and share the next commit and its job.
 """
 
-import asyncio
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from functools import lru_cache
 from urllib.parse import unquote_plus
 
 from starlette.types import Scope
 
 from betimes import StoreError
+from betimes.batcher import AsyncBatcher
 from betimes.counter import agents, hits, salts, sites
 from betimes.counter.addresses import Proxies, countries
 from betimes.counter.engine import Engine
@@ -23,7 +23,7 @@ from betimes.counter.sites import Site
 log = logging.getLogger("betimes")
 
 MAX_QUERY = 8_192
-MAX_AT_ONCE = 2_000
+MAX_BATCH = 2_000
 SITES_FRESH = 1
 
 Refusal = tuple[int, str]
@@ -44,29 +44,18 @@ class Collector:
         self._sites: dict[str, tuple[Site, float]] = {}
         self._salts: dict[tuple[int, str], bytes] = {}
         self._salts_at = 0.0
-        self._waiting: list[tuple[Scope, asyncio.Future[Refusal | None]]] = []
-        self._spooling: asyncio.Task[None] | None = None
+        self._batcher = AsyncBatcher(self._store_or_refuse, MAX_BATCH)
 
-    def collect(self, scope: Scope) -> asyncio.Future[Refusal | None]:
-        answer = asyncio.get_running_loop().create_future()
-        self._waiting.append((scope, answer))
-        if self._spooling is None:
-            self._spooling = asyncio.create_task(self._spool())
-        return answer
+    def collect(self, scope: Scope) -> Awaitable[Refusal | None]:
+        return self._batcher.submit(scope)
 
-    async def _spool(self) -> None:
-        while group := self._waiting[:MAX_AT_ONCE]:
-            del self._waiting[:MAX_AT_ONCE]
-            try:
-                refusals = await asyncio.to_thread(self._store, [scope for scope, _ in group])
-            except Exception as error:
-                is_bug = not isinstance(error, StoreError)
-                log.error("%d hits were not stored: %s", len(group), error, exc_info=is_bug)
-                refusals = [_NOT_STORED] * len(group)
-            for (_, answer), refusal in zip(group, refusals, strict=True):
-                if not answer.done():
-                    answer.set_result(refusal)
-        self._spooling = None
+    def _store_or_refuse(self, scopes: list[Scope]) -> Sequence[Refusal | None]:
+        try:
+            return self._store(scopes)
+        except Exception as error:
+            is_bug = not isinstance(error, StoreError)
+            log.error("%d hits were not stored: %s", len(scopes), error, exc_info=is_bug)
+            return [_NOT_STORED] * len(scopes)
 
     def _store(self, scopes: list[Scope]) -> list[Refusal | None]:
         queries = [_parse(scope["query_string"][:MAX_QUERY]) for scope in scopes]

@@ -12,6 +12,7 @@ from contextlib import suppress
 
 import msgspec
 
+from betimes.batcher import AsyncBatcher
 from betimes.client.client import Client
 from betimes.model import payloads
 from betimes.model.errors import Contended, InvalidJob, StoreBusy, TooLarge
@@ -22,7 +23,6 @@ from betimes.server.problems import Refusal
 from betimes.server.query import only, parse_query
 from betimes.server.replies import Reply
 from betimes.store import Accepted, IdempotentAdd, NewJob
-from betimes.store.async_batcher import AsyncBatcher
 from betimes.store.rules.admission import Answer, Request
 from betimes.store.rules.routes import Kind, Route
 
@@ -72,7 +72,7 @@ class Acceptor:
     async def _carry(self, call: _Call) -> Reply:
         if len(call[2]) <= _BATCHED_BYTES:
             with suppress(Contended):
-                return await self._ferry.carry(call)
+                return await self._ferry.submit(call)
         return await asyncio.to_thread(self._accept_alone, call)
 
     def _accept_alone(self, call: _Call) -> Reply:

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import cast
 
+from betimes.batcher import AsyncBatcher
 from betimes.model.errors import Contended, StoreError
-from betimes.store.async_batcher import AsyncBatcher
 from betimes.store.caller_connection import CallerConnection
 from betimes.store.protocol import Store
 from betimes.store.records import Accepted, NewJob
@@ -55,7 +55,7 @@ class GroupCommit:
 
     async def aadd(self, jobs: Sequence[NewJob]) -> list[Accepted]:
         try:
-            return _accepted(await self._ferry.carry(jobs))
+            return _accepted(await self._ferry.submit(jobs))
         except Contended:
             return await asyncio.to_thread(self.add_alone, jobs)
 
