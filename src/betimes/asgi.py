@@ -16,7 +16,7 @@ from betimes.model.clock import SECOND
 from betimes.model.errors import StoreError
 from betimes.model.times import Duration, duration
 from betimes.monitor.pulse import Pulse
-from betimes.operations.requests import http_intake
+from betimes.operations.requests import http_router
 from betimes.pipeline.runtime.loops import running_loop
 from betimes.server import Server
 from betimes.server.problems import problem
@@ -82,8 +82,8 @@ class Api:
     def _start(self) -> Server:
         """At the first request, when the app has all its tasks and its store may be opened."""
         app = self._app
-        intake = http_intake(app.client.store, app.tasks.values(), self._allow_hosts)
-        return Server(app, intake, self._token, lambda: _pulses.get(app))
+        router = http_router(app.client, app.tasks.values(), self._allow_hosts)
+        return Server(app, router, self._token, lambda: _pulses.get(app))
 
 
 @asynccontextmanager

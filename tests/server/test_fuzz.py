@@ -24,7 +24,7 @@ from betimes.counter import hits, logs, sites
 from betimes.counter.collector import Collector
 from betimes.counter.engine import FOLD, Engine
 from betimes.model.times import MAX_DELAY, duration, instant, parse_duration, parse_instant
-from betimes.operations.requests import http_intake
+from betimes.operations.requests import http_router
 from betimes.server import Server
 from betimes.server.query import parse_query
 from tests.counter.support import FIREFOX
@@ -171,7 +171,7 @@ def test_the_short_form_stores_what_was_asked_or_nothing(still):
 
     server = Server(
         still,
-        http_intake(still.client.store, still.tasks.values(), forward="-"),
+        http_router(still.client, still.tasks.values(), forward="-"),
         None,
         lambda: None,
     )

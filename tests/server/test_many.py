@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from betimes import App, StoreBusy
-from betimes.operations.requests import http_intake
+from betimes.operations.requests import http_router
 from betimes.server.accept import Acceptor
 from tests.support import eventually
 from tests.support.connections import connect, sql
@@ -62,7 +62,7 @@ def test_requests_that_share_a_commit_wait_for_a_silent_store_only_once(app):
 
     app.task(name="known")(lambda: None)
     acceptor = Acceptor(
-        app.client, replace(http_intake(app.client.store, app.tasks.values()), elsewhere=silent)
+        app.client, replace(http_router(app.client, app.tasks.values()), elsewhere=silent)
     )
 
     async def post():

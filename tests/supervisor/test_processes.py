@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from betimes import App
-from betimes.operations.requests import JobRequest, operator_intake
+from betimes.operations.requests import JobRequest, cli_router
 from tests.support import eventually
 from tests.support.site import on_both_stores
 
@@ -18,11 +18,11 @@ MILL = "tests.support.mill:app"
 @pytest.fixture
 def add(site):
     def add(task, *payloads, app=site.app):
-        intake, client = operator_intake(app.client.store, app.tasks.values()), app.client
+        router, client = cli_router(app.client, app.tasks.values()), app.client
         requests = [
             JobRequest(task, payload=msgspec.Raw(msgspec.json.encode(each))) for each in payloads
         ]
-        jobs = [intake.new_job(request, client.stamp()) for request in requests]
+        jobs = [router.new_job(request, client.stamp()) for request in requests]
         return [each.record.id for each in client.commits.add(jobs)]
 
     return add

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from betimes import App
-from betimes.operations.requests import JobRequest, operator_intake
+from betimes.operations.requests import JobRequest, cli_router
 from tests.support import databases, eventually
 from tests.support.clocks import SharedClock
 
@@ -79,12 +79,12 @@ class Site:
 
     def add_many(self, calls):
         """Enqueue from this process, for tasks that a server or worker has announced."""
-        intake, client = (
-            operator_intake(self.app.client.store, self.app.tasks.values()),
+        router, client = (
+            cli_router(self.app.client, self.app.tasks.values()),
             self.app.client,
         )
         jobs = [
-            intake.new_job(JobRequest(task, **options), client.stamp(), payload or {})
+            router.new_job(JobRequest(task, **options), client.stamp(), payload or {})
             for task, payload, options in calls
         ]
         return [each.record.job(client.now()) for each in client.commits.add(jobs)]

@@ -1,7 +1,7 @@
 import msgspec
 import pytest
 
-from betimes.operations.requests import Intake, JobRequest
+from betimes.operations.requests import JobRequest, JobRouter
 from betimes.webhooks import addresses, hosts
 
 
@@ -15,7 +15,7 @@ def send(app, work, hook):
     """Stores a webhook whatever its address, so that the guard at connection time is what acts."""
     hosts.allow(app.client.store, [addresses.parse_rule(hook.host)])
     work(app)
-    lenient = Intake({}, addresses.EVERYWHERE)
+    lenient = JobRouter({}, addresses.EVERYWHERE)
 
     def send(url=hook.url, allowed_hosts=None, **fields):
         job = lenient.new_job(JobRequest("build", url, **fields), app.client.now())

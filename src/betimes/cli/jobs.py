@@ -14,7 +14,7 @@ from betimes.model import payloads
 from betimes.model.job import STATES, IfExists, Job, Ref, for_json
 from betimes.model.times import parse_duration, parse_instant
 from betimes.operations.filters import Where
-from betimes.operations.requests import JobRequest, operator_intake, text_payload
+from betimes.operations.requests import JobRequest, cli_router, text_payload
 from betimes.store.records import MAX_ID
 from betimes.store.rules import routes
 from betimes.store.rules.controls import APPLIES_TO
@@ -73,9 +73,7 @@ def add(
     if payload is not None:
         request.payload = payloads.decode("--payload", payload, _RAW)
     text = text_payload(pair.partition("=")[::2] for pair in pairs) if pairs else None
-    job = operator_intake(app.client.store, app.tasks.values()).new_job(
-        request, app.client.stamp(), text
-    )
+    job = cli_router(app.client, app.tasks.values()).new_job(request, app.client.stamp(), text)
     (accepted,) = app.client.commits.add([job])
     _print(accepted.record.job(app.client.now()), as_json)
 

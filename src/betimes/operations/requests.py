@@ -7,12 +7,13 @@ from typing import Any
 import msgspec
 from yarl import URL
 
+from betimes.client.client import Client
 from betimes.client.job_options import DEFAULT_PRIORITY, Target, check_name, check_options
 from betimes.model import payloads
 from betimes.model.errors import InvalidJob, shown
 from betimes.model.job import IfExists
 from betimes.model.times import parse_duration, parse_instant
-from betimes.store import NewJob, Store
+from betimes.store import NewJob
 from betimes.store.rules.routes import Kind
 from betimes.tasks import registry
 from betimes.tasks.arguments import Codec
@@ -37,7 +38,7 @@ class JobRequest(msgspec.Struct, forbid_unknown_fields=True, gc=False):
 
 
 @dataclass(frozen=True)
-class Intake:
+class JobRouter:
     tasks: Mapping[str, tuple[Target, Codec | None]]
     """The Python tasks on offer. Without its codec, a payload is checked only when it runs."""
     rules: Sequence[addresses.Rule] = ()
@@ -105,13 +106,13 @@ class Intake:
             raise InvalidJob(f"{source}: {reason}")
 
 
-def http_intake(
-    store: Store,
+def http_router(
+    client: Client,
     defined: Collection[BaseTask[...]],
     allowed: Iterable[str] = (),
     forward: str | None = None,
-) -> Intake:
-    return Intake(
+) -> JobRouter:
+    return JobRouter(
         {
             name: (task.target, task.arguments)
             for task in defined
@@ -121,18 +122,18 @@ def http_intake(
         [addresses.parse_rule(text) for text in allowed],
         forward,
         frozenset(n for task in defined for n in task.names if not task.spec.http),
-        registry.LiveTasks(store),
-        StoredPolicy(store),
+        registry.LiveTasks(client.store),
+        StoredPolicy(client.store),
     )
 
 
-def operator_intake(store: Store, defined: Collection[BaseTask[...]]) -> Intake:
+def cli_router(client: Client, defined: Collection[BaseTask[...]]) -> JobRouter:
     """For the command line: the app's tasks, or with no app those that workers have announced."""
-    settings = store.settings()
+    settings = client.store.settings()
     tasks: dict[str, tuple[Target, Any]] = {
         name: (task.target, task.arguments) for task in defined for name in task.names
     } or {name: (offer.target, None) for name, offer in registry.announced(settings).items()}
-    return Intake(tasks, policy=Policy.of(settings))
+    return JobRouter(tasks, policy=Policy.of(settings))
 
 
 def text_payload(pairs: Iterable[tuple[str, str]]) -> dict[str, str | list[str]]:

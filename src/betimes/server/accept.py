@@ -17,7 +17,7 @@ from betimes.client.client import Client
 from betimes.model import payloads
 from betimes.model.errors import Contended, InvalidJob, StoreBusy, TooLarge
 from betimes.model.job import for_json
-from betimes.operations.requests import Intake, JobRequest
+from betimes.operations.requests import JobRequest, JobRouter
 from betimes.server.idempotency import IdempotencyKey
 from betimes.server.problems import Refusal
 from betimes.server.query import only, parse_query
@@ -41,9 +41,9 @@ _Call = tuple[_Read, _Render, bytes, int, IdempotencyKey | None]
 
 
 class Acceptor:
-    def __init__(self, client: Client, intake: Intake) -> None:
+    def __init__(self, client: Client, router: JobRouter) -> None:
         self._client = client
-        self._intake = intake
+        self._router = router
         self._ferry: AsyncBatcher[_Call, Reply] = AsyncBatcher(
             lambda calls: self._accept(calls, client.commits.add_each)
         )
@@ -125,7 +125,7 @@ class Acceptor:
             raise InvalidJob("operate is missing: it names the task, as in ?delay=10&operate=build")
         if request.delay is None and request.at is None:
             raise InvalidJob("delay is missing: give delay (0 for now) or at")
-        _, arguments = self._intake.tasks.get(request.task, (None, None))
+        _, arguments = self._router.tasks.get(request.task, (None, None))
         if arguments is not None:
             timing = "at" if request.delay is None else "delay"
             for name in (timing, "key", "lane"):
@@ -134,7 +134,7 @@ class Acceptor:
                         f"{name} could mean the job's or the argument of {request.task}; "
                         "send JSON to POST /v1/jobs instead"
                     )
-        job = self._intake.new_job(request, now, values)
+        job = self._router.new_job(request, now, values)
         if arguments is None and values and Route.of(job.queue).kind is Kind.TASK:
             raise InvalidJob(
                 f"this node lacks the code of task {job.task}, so it cannot give the parameters "
@@ -143,7 +143,7 @@ class Acceptor:
         return [job]
 
     def _read_one(self, body: bytes, now: int) -> list[NewJob]:
-        return [self._intake.new_job(payloads.decode("the body", body, _ONE), now)]
+        return [self._router.new_job(payloads.decode("the body", body, _ONE), now)]
 
     def _read_array(self, body: bytes, now: int) -> list[NewJob]:
         items = payloads.decode("the body", body, _MANY)
@@ -152,7 +152,7 @@ class Acceptor:
         jobs: list[NewJob] = []
         try:
             for item in items:
-                jobs.append(self._intake.new_job(payloads.decode("the job", item, _ONE), now))
+                jobs.append(self._router.new_job(payloads.decode("the job", item, _ONE), now))
         except InvalidJob as error:
             raise type(error)(f"at index {len(jobs)}: {error}") from None
         return jobs

@@ -13,7 +13,7 @@ from betimes.model.errors import BetimesError, InvalidJob
 from betimes.monitor.census import Census
 from betimes.monitor.pulse import Pulse
 from betimes.monitor.tallies import PERIODS
-from betimes.operations.requests import Intake
+from betimes.operations.requests import JobRouter
 from betimes.server import access, openapi
 from betimes.server.accept import Acceptor
 from betimes.server.controls import control_routes
@@ -33,11 +33,11 @@ class Server:
     """`pulse` is that of the worker which runs beside this server, if one does."""
 
     def __init__(
-        self, app: App, intake: Intake, token: str | None, pulse: Callable[[], Pulse | None]
+        self, app: App, router: JobRouter, token: str | None, pulse: Callable[[], Pulse | None]
     ) -> None:
         self._token = token.encode() if token else None
         self._store = store = app.client.store
-        self._acceptor = Acceptor(app.client, intake)
+        self._acceptor = Acceptor(app.client, router)
         censuses = {name: Census(store, period) for name, period in PERIODS.items()}
         self._dashboard = Dashboard(app, token, censuses).application()
         stalled = problem(Refusal(408, "timeout", STALLED, connection="close"))

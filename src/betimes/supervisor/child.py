@@ -20,7 +20,7 @@ from betimes.app import App
 from betimes.logs import start_logging
 from betimes.model.errors import BetimesError
 from betimes.monitor.pulse import Pulse
-from betimes.operations.requests import http_intake
+from betimes.operations.requests import http_router
 from betimes.supervisor.config import Ready, ServiceConfig, StartError
 from betimes.supervisor.loader import load_app, load_asgi
 from betimes.tasks.registry import announce
@@ -74,11 +74,9 @@ def _serve_http(app: App, settings: ServiceConfig, pulse: Pulse, ready: Callable
     from betimes.server import Server
 
     has_worker = "worker" in settings.roles
-    intake = http_intake(
-        app.client.store, app.tasks.values(), settings.allow_hosts, settings.forward
-    )
+    router = http_router(app.client, app.tasks.values(), settings.allow_hosts, settings.forward)
     policy = Policy.of(app.client.store.settings())
-    for rule in intake.rules:
+    for rule in router.rules:
         if withdrawal := policy.withdrawal_of(rule):
             log.warning(
                 "webhooks to %s have been withdrawn, whatever this server's options say; "
@@ -86,7 +84,7 @@ def _serve_http(app: App, settings: ServiceConfig, pulse: Pulse, ready: Callable
                 rule,
                 withdrawal,
             )
-    server = Server(app, intake, settings.token, lambda: pulse if has_worker else None)
+    server = Server(app, router, settings.token, lambda: pulse if has_worker else None)
     listen(server, settings.host, settings.port, ready)
 
 
