@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from betimes import App, current_connection, current_job
-from betimes.execution.context import running
+from betimes.client.attempt import current_attempt
 from soak.checker.schedules import PERIODS, RATE
 from soak.history import History, tick_name
 
@@ -17,7 +17,10 @@ def define(app: App, history: History) -> None:
     @contextmanager
     def run(name: str) -> Iterator[str]:
         token = secrets.token_hex(6)
-        times = {"due": current_job().due_at.timestamp(), "claimed": running.get().ready_at / 1e6}
+        times = {
+            "due": current_job().due_at.timestamp(),
+            "claimed": current_attempt.get().claims[0].ready_at / 1e6,
+        }
         history.note("begin", name=name, run=token, pid=os.getpid(), **times)
         yield token
         history.note("end", name=name, run=token)

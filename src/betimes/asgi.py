@@ -14,6 +14,7 @@ from starlette.types import Receive, Scope, Send
 from betimes.app import App
 from betimes.model.clock import SECOND
 from betimes.model.errors import StoreError
+from betimes.model.pool_limits import DEFAULT_THREADS, PoolLimits, parse_memory
 from betimes.model.times import Duration, duration
 from betimes.monitor.pulse import Pulse
 from betimes.operations.requests import http_router
@@ -88,16 +89,25 @@ class Api:
 
 @asynccontextmanager
 async def run_worker(
-    app: App, *, only: Collection[str] = (), grace: Duration = 30
+    app: App,
+    *,
+    only: Collection[str] = (),
+    grace: Duration = 30,
+    threads: int = DEFAULT_THREADS,
+    processes: int | None = None,
+    max_jobs: int | None = None,
+    max_memory: int | str | None = None,
 ) -> AsyncIterator[None]:
     """Run the app's jobs during the block, such as a lifespan. Async tasks run on the block's loop.
 
-    `only` names the tasks to run. At the end, running jobs have `grace` to finish.
+    `only` names the tasks to run. At the end, running jobs have `grace` to finish. The other
+    options are those of `betimes worker`.
     """
     seconds = duration("grace", grace) / SECOND
+    limits = PoolLimits(threads, processes, max_jobs, parse_memory(max_memory))
     await asyncio.to_thread(announce, app.client.store, app.tasks.values())
     pulse = Pulse(DEFAULT_LEASE)
-    worker = Worker(app, only=only, pulse=pulse, loop=running_loop())
+    worker = Worker(app, only=only, pulse=pulse, loop=running_loop(), limits=limits)
     ended: Future[None] = Future()
     ended.set_running_or_notify_cancel()
 

@@ -1,28 +1,26 @@
 """A clock for tests. It runs what falls due, inline and in order, with no worker and no sleep."""
 
-import asyncio
 import os
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from datetime import datetime, timedelta
-from typing import Any
 
 from betimes.app import App
-from betimes.execution import executor
-from betimes.execution.outcome import Attempt, Rules, Umpire
+from betimes.execution.executor import Executor
+from betimes.execution.loop import TaskLoop
+from betimes.execution.outcome import Rules
+from betimes.execution.task_call import TaskCall
 from betimes.model.clock import DAY, Clock
 from betimes.model.errors import InvalidJob, StoreBusy, StoreError
 from betimes.model.retries import Retry
 from betimes.model.times import Duration, duration, instant, to_datetime
 from betimes.operations.holds import extend_to_aliases
-from betimes.pipeline.runtime.loops import within
-from betimes.pipeline.runtime.tickets import Failure
 from betimes.store import Claim, ClaimRequest, Outcome, completion
-from betimes.store.rules.routes import Kind
+from betimes.store.rules.routes import task_queues
 from betimes.store.serving import served_by_workers
-from betimes.tasks.task import BaseTask, BatchTask, Task
+from betimes.tasks.task import BaseTask, BatchTask
 from betimes.worker.maintenance.cron import CronScheduler
+from betimes.worker.maintenance.periodic import PRUNE_BATCH
 
 __all__ = ["VirtualClock", "clock"]
 
@@ -60,24 +58,25 @@ class VirtualClock:
         self._store = app.client.store
         self._clock = Clock(lambda: self._now * 1_000)
         self._tasks = {
-            kind + name: task
+            queue: task
             for task in app.tasks.values()
             for name in task.names
-            for kind in (Kind.TASK, Kind.ISOLATED)
+            for queue in task_queues(name)
         }
         self._next_starts: dict[str, int] = {}
-        self._umpires: dict[str, Umpire] = {}
+        self._outcomes: list[Outcome] = []
+        self._executors = {
+            task.name: Executor(Rules.of(task), self._clock, lambda _: True, self._outcomes.append)
+            for task in app.tasks.values()
+        }
         stack.callback(app.client.set_test_clock, None)
         app.client.set_test_clock(self._clock)
         self._worker = self._store.join(DAY, sorted(self._tasks), lambda: None)
         stack.callback(self._store.leave, self._worker)
-        # One loop for all async handlers, on a thread, since the test may be running its own.
-        self._thread = stack.enter_context(ThreadPoolExecutor(1, "betimes-testing"))
-        self._loop = asyncio.Runner()
-        stack.callback(lambda: self._thread.submit(self._loop.close).result())
+        self._loop = stack.enter_context(closing(TaskLoop()))
         extend_to_aliases(self._store, app.tasks.values())
-        self._ticker = CronScheduler(app.client, app.tasks.values(), watch=DAY)
-        self._ticker.deploy()
+        self._cron = CronScheduler(app.client, app.tasks.values(), watch=DAY)
+        self._cron.deploy()
 
     @property
     def now(self) -> datetime:
@@ -104,13 +103,14 @@ class VirtualClock:
 
     def _run_until(self, until: int) -> None:
         fruitless = None
+        self._prune()
         while True:
-            tick = self._ticker.step() if self._ticker.has_schedules else None
+            tick = self._cron.step() if self._cron.has_schedules else None
             if tick is not None and tick <= self._now:
                 continue
             starts = {
-                queue: max(head, self._next_starts.get(self._tasks[queue].name, 0))
-                for queue, head in self._store.next_due(until).items()
+                queue: max(due_at, self._next_starts.get(self._tasks[queue].name, 0))
+                for queue, due_at in self._store.next_due(until).items()
                 if queue in self._tasks
             }
             if due := {queue: start for queue, start in starts.items() if start <= self._now}:
@@ -121,12 +121,13 @@ class VirtualClock:
                 return
             else:
                 self._now = min(until, tick or until, *starts.values())
+                self._prune()
 
     def _run_first(self, due: dict[str, int]) -> bool:
         first = min(due.values())
         tied = [queue for queue in due if due[queue] == first]
-        wants = [ClaimRequest(queue, _size(self._tasks[queue]), 0) for queue in tied]
-        taken = zip(self._store.claim(self._worker, wants, self._now), tied, strict=True)
+        requests = [ClaimRequest(queue, _size(self._tasks[queue]), 0) for queue in tied]
+        taken = zip(self._store.claim(self._worker, requests, self._now), tied, strict=True)
         ranked = sorted((each for each in taken if each[0]), key=lambda each: each[0][0].id)
         if others := [Outcome(claim, "unstarted") for claims, _ in ranked[1:] for claim in claims]:
             self._store.complete(others)
@@ -138,39 +139,30 @@ class VirtualClock:
                 raise errors[0]
         return bool(ranked)
 
-    def _attempt(self, task: BaseTask[...], claims: list[Claim]) -> list[BaseException]:
-        result = error = None
-        try:
-            result = self._call(task, claims)
-        except BaseException as caught:
-            if len(claims) > 1:
-                return [each for claim in claims for each in self._attempt(task, [claim])]
-            error = caught
-        outcomes: list[Outcome] = []
-        rules = Rules.of(task)
-        umpire = self._umpires.setdefault(
-            task.name, Umpire(rules, lambda _: True, self._clock, outcomes.append, lambda _: False)
-        )
-        umpire.emit = outcomes.append
-        failure = None if error is None else Failure(error, task.name)
-        for claim in claims:
-            umpire.judge(Attempt(claim, umpire, started_at=self._now, failure=failure), result)
-        if error is not None or not rules.records_success:
-            completion.complete(self._store, outcomes)
-        if error is not None and not isinstance(error, Exception):
-            raise error
-        is_asked_for = isinstance(error, Retry) and outcomes[0].kind == "retry"
-        return [] if error is None or is_asked_for else [error]
+    def _attempt(self, task: BaseTask[...], claims: Sequence[Claim]) -> list[BaseException]:
+        """Run one, record its outcomes, and return the errors that the test should hear of."""
+        executor, errors = self._executors[task.name], []
 
-    def _call(self, task: BaseTask[...], claims: list[Claim]) -> Any:
-        if not isinstance(task, Task | BatchTask):
-            return executor.call_alone(task, claims[0])
-        work = claims if isinstance(task, BatchTask) else claims[0]
-        if task.spec.mode != "async":
-            return executor.call(task, work)
-        coroutine = within(task.spec.timeout, executor.acall(task, work))
-        result = self._thread.submit(self._loop.run, coroutine).result()
-        return None if isinstance(task, BatchTask) else result
+        def call(claims: Sequence[Claim]) -> str | None:
+            try:
+                return TaskCall(task, self._loop).call(claims)
+            except BaseException as error:
+                errors.append(error)
+                raise
+
+        if not executor.run(call, claims):
+            return [error for claim in claims for error in self._attempt(task, [claim])]
+        outcomes, self._outcomes[:] = self._outcomes[:], []
+        if errors or not executor.rules.is_transactional:
+            completion.complete(self._store, outcomes)
+        if errors and not isinstance(errors[0], Exception):
+            raise errors[0]
+        is_asked_for = errors and isinstance(errors[0], Retry) and outcomes[0].kind == "retry"
+        return [] if is_asked_for else errors
+
+    def _prune(self) -> None:
+        while self._store.prune(PRUNE_BATCH).has_more:
+            pass
 
 
 def _size(task: BaseTask[...]) -> int:

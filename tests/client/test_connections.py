@@ -269,7 +269,7 @@ def test_a_sqlite_connection_that_cannot_get_the_lock_is_told_how(app, tmp_path)
 
 
 def test_a_worker_hears_of_a_callers_commit_without_polling(either, db, note, work, monkeypatch):
-    monkeypatch.setattr("betimes.worker.claim_loop.POLL", 3_600_000_000)
+    monkeypatch.setattr("betimes.worker.claim_loop.POLL_INTERVAL", 3_600_000_000)
     work(either)
     either.jobs.wait(note.enqueue().id, timeout=20)
     with closing(connect(db)) as connection, connection:

@@ -205,7 +205,7 @@ def test_what_cannot_be_a_task_is_refused_where_it_is_defined(app, build):
     with pytest.raises(TypeError, match="`path` has no JSON form: Path"):
         app.task(copy)
     with pytest.raises(ValueError, match="cannot have a timeout"):
-        app.task(timeout=1)(lambda: None)
+        app.task(mode="thread", timeout=1)(lambda: None)
     with pytest.raises(TypeError, match="one list"):
         app.task(name="t", batch=2)(lambda a, b: None)
     with pytest.raises(InvalidJob, match="needs within"):

@@ -220,7 +220,7 @@ def test_an_endless_response_is_cut_off(app, send, hook, status, state):
 
 
 def test_more_origins_than_are_kept_open_are_all_served(app, send, receiver, monkeypatch):
-    monkeypatch.setattr(queue_runners, "MAX_PASSING", 2)
+    monkeypatch.setattr(queue_runners, "MAX_ORIGINS", 2)
     hooks = [receiver() for _ in range(6)]
     ids = [send(hook.url, hook.host, delay=0.1) for hook in hooks * 2]
     assert {app.jobs.wait(id, timeout=20).state for id in ids} == {"done"}

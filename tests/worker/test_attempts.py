@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 
 from betimes import App, Fail, JobNotFound, Retry, StoreBusy, current_job
-from betimes.execution.outcome import EARLY
+from betimes.execution.executor import MAX_EARLY
 from betimes.worker import completer
 from tests.support import eventually
 
@@ -177,11 +177,6 @@ def test_a_payload_that_no_longer_fits_fails_at_once(app, tmp_path, finish):
     assert "unknown field `house`" in job.error
 
 
-def test_a_coroutine_that_nothing_would_await_is_not_called_done(app, finish):
-    job = finish(app.task(name="t", attempts=1)(lambda: asyncio.sleep(0)).enqueue())
-    assert job.state == "failed" and "async def" in job.error
-
-
 def test_async_tasks_share_one_loop(app, work):
     loops = set()
 
@@ -275,10 +270,10 @@ def test_outcomes_that_the_store_refuses_are_recorded_later(either, work, monkey
 def test_a_timer_that_goes_to_its_worker_early_still_waits_for_its_instant(still, time, work):
     starts = []
     task = still.task(name="t")(lambda: starts.append(time.micros))
-    due_at = time.micros + EARLY // 2
-    job = task.using(delay=EARLY / 2e6).enqueue()
+    due_at = time.micros + MAX_EARLY // 2
+    job = task.using(delay=MAX_EARLY / 2e6).enqueue()
     work(still)
     still.jobs.wait(task.enqueue().id, 20)
-    time.advance(EARLY / 2e6)
+    time.advance(MAX_EARLY / 2e6)
     still.jobs.wait(job.id, 20)
-    assert starts == [due_at - EARLY // 2, due_at]
+    assert starts == [due_at - MAX_EARLY // 2, due_at]

@@ -1,7 +1,7 @@
 import pytest
 
-from betimes.execution.outcome import Attempt, Rules, Umpire
-from betimes.pipeline.runtime.tickets import Failure
+from betimes.execution.executor import Executor
+from betimes.execution.outcome import Rules
 from betimes.store import Claim
 from betimes.worker.lease import Lease
 
@@ -41,15 +41,10 @@ def test_a_pause_that_all_workers_shared_evicts_nobody(still, leases, time):
 def test_no_job_starts_early_or_without_its_lease(still, leases, time):
     lease, now, outcomes = leases[0], time.micros, []
     claim = Claim(1, 1, 1, lease.worker, "t", None, None, 0, 5, now, now + 1, now, 1, 1, "{}", None)
-    umpire = Umpire(Rules(), lease.covers, still.client.store.clock, outcomes.append, bool)
+    executor = Executor(Rules(), still.client.store.clock, lease.covers, outcomes.append)
 
     def run():
-        attempt = Attempt(claim, umpire)
-        try:
-            umpire.start(attempt)
-        except Exception as error:
-            attempt.fail(Failure(error, "t"))
-        attempt.end(None)
+        executor.run(lambda _: None, [claim])
         return outcomes.pop().kind
 
     assert run() == "unstarted"

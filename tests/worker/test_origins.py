@@ -24,7 +24,7 @@ def silent_ports(stack, count):
 
 
 def test_every_origin_has_its_turn_although_all_are_silent(either, work, monkeypatch):
-    monkeypatch.setattr(origins, "PAGE", 3), monkeypatch.setattr(queue_runners, "MAX_PASSING", 4)
+    monkeypatch.setattr(origins, "PAGE", 3), monkeypatch.setattr(queue_runners, "MAX_ORIGINS", 4)
     monkeypatch.setattr(delivery, "TIMEOUT", 0.05)
     with ExitStack() as stack:
         add_webhooks(either, silent_ports(stack, 20))
@@ -34,7 +34,7 @@ def test_every_origin_has_its_turn_although_all_are_silent(either, work, monkeyp
 
 
 def test_a_round_that_finds_no_room_does_a_bounded_amount_of_work(either, work, monkeypatch):
-    monkeypatch.setattr(origins, "PAGE", 10), monkeypatch.setattr(queue_runners, "MAX_PASSING", 4)
+    monkeypatch.setattr(origins, "PAGE", 10), monkeypatch.setattr(queue_runners, "MAX_ORIGINS", 4)
     rounds, tidy, get = [], queue_runners.QueueRunners.tidy, queue_runners.QueueRunners.get
 
     def counted_tidy(self, **options):

@@ -7,12 +7,12 @@ import pytest
 
 from betimes import App, Pipeline
 from betimes.model.clock import SECOND
-from betimes.worker.queue_runner import PATIENCE
+from betimes.worker.prefetch import MAX_QUEUE_WAIT
 from tests.support import eventually
 from tests.support.connections import is_file
 from tests.support.proxies import Wire
 
-DELAY = 1.1 * PATIENCE / SECOND
+DELAY = 1.1 * MAX_QUEUE_WAIT / SECOND
 
 
 @pytest.fixture

@@ -133,7 +133,7 @@ def test_jobs_wait_unspent_while_a_setup_fails(app, work, caplog):
     other = app.task(name="other")(lambda: None)
     jobs = [index.enqueue(n) for n in range(5)]
     work(app)
-    eventually(lambda: caplog.text.count("the stages of task index cannot run") >= 2)
+    eventually(lambda: caplog.text.count("task index cannot run") >= 2)
     assert finished(app, [other.enqueue()])[0].state == "done"
     is_up.set()
     assert [(job.attempt, job.result) for job in finished(app, jobs)] == [(1, n) for n in range(5)]

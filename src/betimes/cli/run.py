@@ -11,7 +11,9 @@ import click
 from betimes.cli.hosts import RULE, read_rules
 from betimes.cli.options import F, Seconds, setting, store_options
 from betimes.logs import start_logging
+from betimes.model.pool_limits import DEFAULT_THREADS, parse_memory
 from betimes.model.urls import masked
+from betimes.pipeline.stage import MAX_WORKERS
 from betimes.supervisor.config import Ready, Role, ServiceConfig, StartError
 from betimes.supervisor.ports import check_address
 from betimes.supervisor.supervisor import supervise
@@ -27,6 +29,24 @@ def process_options(command: F) -> F:
             type=Seconds(least=0.2),
             default="10",
             help="How long a silent worker keeps its jobs.",
+        ),
+        setting(
+            "--threads",
+            type=click.IntRange(1, MAX_WORKERS),
+            default=DEFAULT_THREADS,
+            help="Threads for the tasks that set no workers=.",
+        ),
+        setting(
+            "--processes",
+            type=click.IntRange(1, MAX_WORKERS),
+            help="Processes for those tasks. By default, twice the CPUs.",
+        ),
+        setting("--max-jobs", type=click.IntRange(1), help="Replace a process after so many jobs."),
+        setting(
+            "--max-memory",
+            metavar="SIZE",
+            type=parse_memory,
+            help="Replace a process that uses more after a job, such as 512MB.",
         ),
         setting(
             "--log-level",

@@ -7,8 +7,9 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TypeVar
 
+from betimes.client.attempt import current_attempt
 from betimes.client.connections import Connection, caller_connection_of, is_async, run_through
-from betimes.client.handler_transaction import HandlerTransaction, active
+from betimes.client.handler_transaction import HandlerTransaction
 from betimes.model.clock import Clock
 from betimes.model.job import Job
 from betimes.store import Accepted, CallerConnection, GroupCommit, NewJob, Store, open_store
@@ -88,9 +89,10 @@ class Client:
             self.store.close()
 
     def _handlers_transaction(self) -> HandlerTransaction | None:
-        handlers = active.get()
-        is_ours = handlers and not handlers.is_over and handlers.store.address == self.store.address
-        return handlers if is_ours else None
+        attempt = current_attempt.get()
+        if attempt is None or (transaction := attempt.transaction) is None or transaction.is_over:
+            return None
+        return transaction if transaction.store.address == self.store.address else None
 
     def _jobs(self, accepted: list[Accepted]) -> list[Job]:
         now = self.now()

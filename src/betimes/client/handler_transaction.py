@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from contextvars import ContextVar
 from typing import Any
 
 from betimes.client import connections
@@ -15,8 +14,8 @@ from betimes.store import CallerConnection, Claim, Outcome, Store, completion
 from betimes.store.transient_errors import Trouble, trouble_in
 
 Opener = Callable[[], AbstractContextManager[Any]]
-
-active: ContextVar["HandlerTransaction | None"] = ContextVar("betimes.transaction", default=None)
+OutcomeOf = Callable[[Claim, int, int, str | None], Outcome]
+"""From a claim, its start, its end and its result."""
 
 
 class HandlerTransaction:
@@ -30,19 +29,19 @@ class HandlerTransaction:
         self._opener = opener
         self._claims = claims
         self._connection: Connection = None
-        self._turn = ExitStack()
-        self._has_turn = False
+        self._write_permit = ExitStack()
+        self._may_write = False
         self._excused: set[Trouble] = {"conflict", "outage"}
         self._transaction = ExitStack()
         self._guard = ExitStack()
 
-    def run(self, handler: Callable[[], str | None]) -> None:
+    def run(self, handler: Callable[[], str | None], outcome_of: OutcomeOf) -> None:
         """Call a handler that gives its result as JSON. If this returns, the jobs are done.
 
         It raises `StoreBusy` if the database ended the transaction, through no fault of the job's.
         """
         try:
-            self._run(handler)
+            self._run(handler, outcome_of)
         except Exception as error:
             if isinstance(error, Verdict | StoreBusy) or (found := trouble_in(error)) is None:
                 raise
@@ -52,18 +51,16 @@ class HandlerTransaction:
             reason = " ".join(str(cause).split())
             raise StoreBusy(f"the database ended the job's transaction: {reason}") from error
 
-    def _run(self, handler: Callable[[], str | None]) -> None:
+    def _run(self, handler: Callable[[], str | None], outcome_of: OutcomeOf) -> None:
         error = None
-        token = active.set(self)
-        with self._turn, self._transaction:
+        with self._write_permit, self._transaction:
             try:
-                self._attempt(handler)
+                self._attempt(handler, outcome_of)
             except BaseException as failure:
                 error = failure
                 raise
             finally:
                 self.is_over = True
-                active.reset(token)
         # The user's context manager may have swallowed an error, or not have committed.
         if error is not None:
             raise error
@@ -82,23 +79,24 @@ class HandlerTransaction:
             raise RuntimeError("the handler has returned, so its transaction has ended")
         if self.caller is None:
             if self._connection is None:
-                self._take_turn()
+                self._wait_to_write()
                 self._enter(self.store.connect("write"))
             caller = connections.caller_connection_of(self._connection)
-            # A handler that has written has the lock, which the one whose turn it is waits for.
+            # If the handler has already written, it holds SQLite's lock. To queue now would be to
+            # wait for a writer that is waiting for this one.
             if not getattr(caller.driver, "in_transaction", False):
-                self._take_turn()
+                self._wait_to_write()
             self._guard.enter_context(self.store.guard(caller, self._claims[0].worker))
             caller.is_guarded, self.caller = True, caller
         return self.caller
 
-    def _attempt(self, handler: Callable[[], str | None]) -> None:
+    def _attempt(self, handler: Callable[[], str | None], outcome_of: OutcomeOf) -> None:
         began = time.monotonic()
         with self._guard:
             # An ORM can be used without asking for the connection. Most begin lazily themselves.
             if self._opener is not None:
                 if is_eager := connections.is_django_atomic(manager := self._opener()):
-                    self._take_turn()
+                    self._wait_to_write()
                 self._enter(manager)
                 if is_eager:
                     self.open()
@@ -114,11 +112,11 @@ class HandlerTransaction:
         # Only now, when the guard has found the transaction to be the one that the handler used.
         now = self.store.clock.now()
         started_at = now - round((time.monotonic() - began) * SECOND)
-        ends = [
-            Outcome(claim, "done", max(started_at, claim.ready_at), now, result)
+        outcomes = [
+            outcome_of(claim, max(started_at, claim.ready_at), now, result)
             for claim in self._claims
         ]
-        if completion.complete(self.store, ends, caller) < len(ends):
+        if completion.complete(self.store, outcomes, caller) < len(outcomes):
             raise RuntimeError("the job has gone to another worker, so nothing is kept")
 
     def _is_usable(self) -> bool:
@@ -128,10 +126,10 @@ class HandlerTransaction:
             return False
         return True
 
-    def _take_turn(self) -> None:
-        if not self._has_turn:
-            self._turn.enter_context(self.store.wait_to_write())
-            self._has_turn = True
+    def _wait_to_write(self) -> None:
+        if not self._may_write:
+            self._write_permit.enter_context(self.store.wait_to_write())
+            self._may_write = True
 
     def _enter(self, manager: AbstractContextManager[Any]) -> None:
         value = self._transaction.enter_context(manager)

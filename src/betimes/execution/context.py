@@ -1,16 +1,12 @@
 """What a handler can learn about the job that it is running."""
 
-from contextvars import ContextVar
 from datetime import datetime
 
 import msgspec
 
+from betimes.client.attempt import current_attempt
 from betimes.client.connections import Connection
-from betimes.client.handler_transaction import active
 from betimes.model.times import to_datetime
-from betimes.store import Claim
-
-running: ContextVar[Claim] = ContextVar("betimes.running")
 
 
 class CurrentJob(msgspec.Struct, frozen=True):
@@ -25,9 +21,9 @@ class CurrentJob(msgspec.Struct, frozen=True):
 
 def current_job() -> CurrentJob:
     """The job that this handler is running. Raises RuntimeError anywhere else."""
-    claim = running.get(None)
-    if claim is None:
+    if (attempt := current_attempt.get()) is None or attempt.is_batch:
         raise RuntimeError("current_job() works only in a handler that a worker is running")
+    [claim] = attempt.claims
     return CurrentJob(claim.id, claim.key, claim.lane, to_datetime(claim.due_at), claim.attempt)
 
 
@@ -37,6 +33,6 @@ def current_connection() -> Connection:
     The first call opens the transaction, so do slow work before it. It is a `sqlite3` or psycopg
     connection, or the session or connection of the task's own `transactional` function.
     """
-    if (transaction := active.get()) is None:
+    if (attempt := current_attempt.get()) is None or attempt.transaction is None:
         raise RuntimeError("current_connection() works only in a job of a transactional task")
-    return transaction.connection()
+    return attempt.transaction.connection()

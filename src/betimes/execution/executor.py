@@ -1,141 +1,107 @@
-"""Calling a task for a claimed job, in the worker or in a process of its own."""
+"""One attempt, wherever it runs: check that it may start, make the call, and emit its outcomes."""
 
-import asyncio
-import inspect
-import logging
-from collections import deque
-from collections.abc import Callable
-from contextvars import Context
-from dataclasses import replace
-from typing import Any
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
 
-import msgspec
+from betimes.execution.outcome import Rules, Unstarted, outcome_of
+from betimes.model.clock import MILLISECOND, SECOND, Clock
+from betimes.model.errors import StoreBusy
+from betimes.store import Claim, Outcome
 
-from betimes.client.handler_transaction import HandlerTransaction
-from betimes.execution.context import running
-from betimes.model import payloads
-from betimes.model.errors import InvalidJob
-from betimes.model.retries import Fail
-from betimes.pipeline.pipeline import Pipeline
-from betimes.pipeline.runtime.loops import within
-from betimes.pipeline.stage import Stage
-from betimes.store import Claim
-from betimes.tasks.task import BaseTask, BatchTask, PipelineTask, Task
+Call = Callable[[Sequence[Claim]], str | None]
+"""Does the work of one job or one batch. It returns the result as JSON, or raises."""
+AsyncCall = Callable[[Sequence[Claim]], Awaitable[str | None]]
 
-log = logging.getLogger("betimes")
+MAX_EARLY = 7 * MILLISECOND // 10
+"""A timer may arrive this early, which is about the time that it takes to wake two threads."""
+
+_MAX_REMEMBERED = 100_000
 
 
-Runnable = Task[..., Any] | BatchTask[Any, Any]
+class Executor:
+    """For one queue. Any number of threads and coroutines may use it at once."""
 
+    def __init__(
+        self,
+        rules: Rules,
+        clock: Clock,
+        has_lease: Callable[[int], bool],
+        emit: Callable[[Outcome], None],
+    ) -> None:
+        self.rules = rules
+        self.is_interrupted = False
+        """Set when a worker cuts its jobs short. The errors that this causes are not recorded."""
+        self._time_ns = clock.time_ns
+        self._has_lease = has_lease
+        self._emit = emit
+        self._store_errors: Counter[int] = Counter()
 
-def rebuild(task: BaseTask[...], claim: Claim) -> Any:
-    try:
-        return task.arguments.rebuild(claim.payload)
-    except InvalidJob as error:
-        raise _misfit(error) from None
-
-
-def _misfit(error: InvalidJob) -> Fail:
-    return Fail(f"the job does not fit its handler: {error}")
-
-
-def caller(task: Runnable) -> Callable[[Any], Any]:
-    """A function that runs one job, or one batch, where it sees no other's context variables."""
-    if isinstance(task, BatchTask) or task.spec.transactional:
-        return lambda work: Context().run(_call, task, work)
-    handler, arguments_of, enter = task.handler, task.arguments.rebuild, running.set
-
-    def call(claim: Claim) -> Any:
-        # `_call`, flattened: beside a cheap handler, each further call here shows in the rate.
+    def run(self, call: Call, claims: Sequence[Claim]) -> bool:
+        """Returns False, with no outcome, if a batch has failed. Then run each job by itself."""
+        started_at = 0
         try:
-            arguments = arguments_of(claim.payload)
-        except InvalidJob as error:
-            raise _misfit(error) from None
-        run = Context().run
-        run(enter, claim)
-        return run(handler, **arguments)
-
-    return call
-
-
-async def acall(task: Runnable, work: Claim | list[Claim]) -> Any:
-    async def guarded() -> tuple[Any, BaseException | None]:
-        # Caught inside the task, since asyncio treats some exceptions as fatal to the loop.
-        try:
-            return await _call(task, work), None
+            started_at = self.start(claims)
+            result = call(claims)
         except BaseException as error:
-            return None, error
+            return self.fail(claims, started_at, error, is_shared=len(claims) > 1)
+        return self.succeed(claims, started_at, result)
 
-    result, error = await asyncio.create_task(guarded(), context=Context())
-    if error is not None:
-        raise error
-    return result
+    async def arun(self, call: AsyncCall, claims: Sequence[Claim]) -> bool:
+        """As `run`, on an event loop."""
+        started_at = 0
+        try:
+            started_at = self.start(claims)
+            result = await call(claims)
+        except BaseException as error:
+            return self.fail(claims, started_at, error, is_shared=len(claims) > 1)
+        return self.succeed(claims, started_at, result)
 
+    def start(self, claims: Sequence[Claim]) -> int:
+        """The last check before a handler. Returns the time, or raises `Unstarted`."""
+        now = self._time_ns() // 1_000
+        for claim in claims:
+            if now < claim.run_at:
+                now = self._spin_until(claim.run_at)
+            if now < claim.run_at or not self._has_lease(claim.worker):
+                raise Unstarted
+        return now
 
-def call(task: Runnable, work: Claim | list[Claim]) -> Any:
-    """As `caller`, in a form that can be sent to another process."""
-    return Context().run(_call, task, work)
+    def succeed(self, claims: Sequence[Claim], started_at: int, result: str | None) -> bool:
+        now = self._time_ns() // 1_000
+        for claim in claims:
+            self._emit(outcome_of(self.rules, claim, started_at, now, result))
+        return True
 
+    def fail(
+        self, claims: Sequence[Claim], started_at: int, error: BaseException, *, is_shared: bool
+    ) -> bool:
+        """`is_shared` says that other jobs were in the call that failed, and may be to blame."""
+        if self.is_interrupted:
+            return True
+        if is_shared and not isinstance(error, Unstarted):
+            return False
+        now = self._time_ns() // 1_000
+        for claim in claims:
+            count = self._count_store_error(claim) if isinstance(error, StoreBusy) else 0
+            self._emit(outcome_of(self.rules, claim, started_at or now, now, None, error, count))
+        return True
 
-def _call(task: Runnable, work: Any) -> Any:
-    if not (option := task.spec.transactional):
-        return _invoke(task, work)
-    claims = work if isinstance(work, list) else [work]
-    transaction = HandlerTransaction(
-        task.client.store, option if callable(option) else None, claims
-    )
-    return transaction.run(lambda: _as_json(claims[0], _invoke(task, work)))
+    def hand_back(self, claims: Sequence[Claim]) -> None:
+        """In place of running them."""
+        for claim in claims:
+            self._emit(Outcome(claim, "unstarted"))
 
+    def _spin_until(self, moment: int) -> int:
+        """For no longer than a timer can be early, since the clock may have stepped back."""
+        deadline = time.perf_counter() + 2 * MAX_EARLY / SECOND
+        while 0 < moment - (now := self._time_ns() // 1_000) <= MAX_EARLY:
+            if time.perf_counter() > deadline:
+                return self._time_ns() // 1_000
+        return now
 
-def _invoke(task: Runnable, work: Any) -> Any:
-    if isinstance(task, BatchTask):
-        result = task.handler([rebuild(task, claim) for claim in work])
-        return result if inspect.isawaitable(result) else None
-    running.set(work)
-    return task.handler(**rebuild(task, work))
-
-
-def apart(function: Callable[[Claim], Any], claim: Claim) -> msgspec.Raw | None:
-    """In another process a result becomes JSON at once, so it need not be picklable."""
-    text = _as_json(claim, function(claim))
-    return None if text is None else msgspec.Raw(text)
-
-
-def _as_json(claim: Claim, result: object) -> str | None:
-    if inspect.iscoroutine(result):
-        raise TypeError("the function returned a coroutine that nothing awaits")
-    return stored(claim, result)
-
-
-def stored(claim: Claim, result: object) -> str | None:
-    try:
-        return None if result is None else payloads.encode_checked("its result", result)
-    except InvalidJob as error:
-        log.warning("job %d %s: %s; it is stored as null", claim.id, claim.task, error)
-        return None
-
-
-def call_alone(task: BaseTask[...], claim: Claim) -> Any:
-    """Run a job of any kind from start to end, on the calling thread."""
-    if isinstance(task, PipelineTask):
-        results = Pipeline.of(map(_plainly, task.pipeline.stages)).stream([rebuild(task, claim)])
-        last = next(iter(deque(results, maxlen=1)), None)
-        return last if task.has_result else None
-    assert isinstance(task, Task | BatchTask)
-    work = [claim] if isinstance(task, BatchTask) else claim
-    if task.spec.mode == "async":
-        result = asyncio.run(within(task.spec.timeout, acall(task, work)))
-    else:
-        result = call(task, work)
-    return None if isinstance(task, BatchTask) else result
-
-
-def _plainly(stage: Stage) -> Stage:
-    """For one input in a process of its own, further processes and workers only add start-up."""
-    is_needless = stage.mode == "process" and stage.timeout is None
-    return replace(stage, workers=1, mode="thread" if is_needless else stage.mode)
-
-
-def with_app(app: object, function: Any, *arguments: Any) -> Any:
-    """Carries an app along with a stage's function, so that its store goes to the process too."""
-    return function(*arguments)
+    def _count_store_error(self, claim: Claim) -> int:
+        if len(self._store_errors) > _MAX_REMEMBERED:
+            self._store_errors.clear()
+        self._store_errors[claim.id] += 1
+        return self._store_errors[claim.id]

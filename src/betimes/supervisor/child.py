@@ -19,6 +19,7 @@ import msgspec
 from betimes.app import App
 from betimes.logs import start_logging
 from betimes.model.errors import BetimesError
+from betimes.model.pool_limits import PoolLimits
 from betimes.monitor.pulse import Pulse
 from betimes.operations.requests import http_router
 from betimes.supervisor.config import Ready, ServiceConfig, StartError
@@ -100,6 +101,7 @@ def _work(app: App, settings: ServiceConfig, pulse: Pulse, ready: Callable[[], N
         only=settings.only,
         drains=settings.drain,
         pulse=pulse,
+        limits=msgspec.convert(settings, PoolLimits, from_attributes=True),
     )
     signal.signal(signal.SIGTERM, lambda *_: worker.stop(settings.grace))
     worker.run(ready)

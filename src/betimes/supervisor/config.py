@@ -4,6 +4,8 @@ from typing import Literal
 
 import msgspec
 
+from betimes.model.pool_limits import DEFAULT_THREADS
+
 Role = Literal["http", "worker"]
 
 
@@ -27,6 +29,10 @@ class ServiceConfig(msgspec.Struct, frozen=True, kw_only=True):
     only: list[str] = []
     drain: bool = False
     asgi: str | None = None
+    threads: int = DEFAULT_THREADS
+    processes: int | None = None
+    max_jobs: int | None = None
+    max_memory: int | None = None
 
 
 class Ready(msgspec.Struct, frozen=True):

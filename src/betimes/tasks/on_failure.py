@@ -12,7 +12,6 @@ from betimes.model.job import Job
 from betimes.pipeline.stage import is_async
 from betimes.store import NewJob
 from betimes.store.rules.routes import Kind
-from betimes.tasks.options import DEFAULT_THREADS
 from betimes.tasks.signatures import as_written, signature
 from betimes.tasks.task import BaseTask, Task, TaskSpec
 
@@ -47,7 +46,6 @@ def _hook_settings(parent: TaskSpec, hook: Any) -> TaskSpec:
         parent.backoff,
         http=False,
         mode="async" if is_async(hook) else "thread",
-        workers=DEFAULT_THREADS,
         aliases=tuple(alias + SUFFIX for alias in parent.aliases),
         transactional=parent.transactional,
     )

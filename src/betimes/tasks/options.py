@@ -21,17 +21,13 @@ from betimes.model.errors import InvalidJob, shown
 from betimes.model.job import Job
 from betimes.model.retries import backoff_from
 from betimes.model.times import MAX_DELAY, Duration, duration
-from betimes.pipeline.cpus import usable_cpus
 from betimes.pipeline.pipeline import Pipeline
-from betimes.pipeline.stage import MAX_WORKERS, Mode, check_mode, positive
+from betimes.pipeline.stage import MAX_WORKERS, Mode, check_mode, is_async, positive
 from betimes.store import Rate
 from betimes.store.rules.routes import Kind
 from betimes.tasks.cron import Missed, Schedule, check_schedule
 from betimes.tasks.signatures import signature
 from betimes.tasks.task import TaskSpec
-
-DEFAULT_THREADS = 8
-DEFAULT_COROUTINES = 64
 
 
 class PipelineOptions(TypedDict, total=False):
@@ -59,15 +55,18 @@ def task_spec(app: object, client: Client, handler: object, options: TaskOptions
     if unknown := options.keys() - TaskOptions.__optional_keys__:
         raise TypeError(f"a task has no option {min(unknown)!r}")
     name = check_name("name", options.get("name", getattr(handler, "__name__", "")))
-    mode = check_mode(name, handler, options.get("mode"), options.get("timeout"))
+    mode: Mode | None = options.get("mode")
+    timeout, workers = options.get("timeout"), options.get("workers")
+    # A thread cannot be stopped.
+    needs_process = mode is None and timeout is not None and not is_async(handler)
+    mode = check_mode(name, handler, "process" if needs_process else mode, timeout)
     if not isinstance(mode, str):
         raise InvalidJob("a task's mode cannot be an executor; a stage of app.pipeline can")
-    usual = {"thread": DEFAULT_THREADS, "async": DEFAULT_COROUTINES}.get(mode) or usable_cpus()
     return replace(
-        _settings(app, client, name, options),
+        _common_spec(app, client, name, options),
         mode=mode,
-        workers=check_integer("workers", options.get("workers", usual), 1, MAX_WORKERS),
-        timeout=positive("timeout", options.get("timeout")),
+        workers=None if workers is None else check_integer("workers", workers, 1, MAX_WORKERS),
+        timeout=positive("timeout", timeout),
         transactional=_transactional(name, mode, options.get("transactional", False)),
         schedule=_schedule(name, handler, options, client.stamp()),
     )
@@ -83,10 +82,10 @@ def pipeline_spec(
     for stage in pipeline.stages:
         if stage.kind == "batch" and stage.within is None:
             raise InvalidJob(f"stage {stage.name!r} needs within, or its jobs could wait for ever")
-    return replace(_settings(app, client, check_name("name", name), options), workers=MAX_WORKERS)
+    return _common_spec(app, client, check_name("name", name), options)
 
 
-def _settings(app: object, client: Client, name: str, options: PipelineOptions) -> TaskSpec:
+def _common_spec(app: object, client: Client, name: str, options: PipelineOptions) -> TaskSpec:
     target = Target(
         Kind.TASK.queue(name),
         name,

@@ -40,7 +40,8 @@ class TaskSpec:
     backoff: Backoff
     http: bool
     mode: Mode = "thread"
-    workers: int = 1
+    workers: int | None = None
+    """None if it uses the worker's shared pools."""
     timeout: float | None = None
     aliases: tuple[str, ...] = ()
     rate: Rate | None = None
@@ -185,7 +186,6 @@ class PipelineTask(BaseTask[[T]]):
 
     def __init__(self, spec: TaskSpec, pipeline: Pipeline[T, Any]) -> None:
         self.pipeline = pipeline
-        self.has_result = all(stage.kind in ("map", "filter") for stage in pipeline.stages)
         super().__init__(spec)
 
     def _codec(self, *, may_import: bool) -> Codec:

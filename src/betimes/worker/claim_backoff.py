@@ -2,7 +2,7 @@
 
 from betimes.model.clock import MILLISECOND
 from betimes.store import Rate
-from betimes.worker.queue_runner import LEAD, WINDOW
+from betimes.worker.prefetch import CLAIM_LEAD, CLAIM_WINDOW
 
 FIRST_BACKOFF = 2 * MILLISECOND
 MAX_BACKOFF = 16 * MILLISECOND
@@ -12,30 +12,30 @@ MAX_BACKOFF = 16 * MILLISECOND
 class ClaimBackoff:
     def __init__(self) -> None:
         self._next_starts: dict[str, int] = {}
-        self._rests: dict[str, tuple[int, int, int]] = {}
-        """For a queue whose last claim got nothing: its head then, when that was, and the rest."""
+        self._backoffs: dict[str, tuple[int, int, int]] = {}
+        """For a queue whose last claim got nothing: its due time, when that was, and the wait."""
 
-    def start(self, rate: Rate | None, head: int, now: int) -> int:
+    def start(self, rate: Rate | None, due_at: int, now: int) -> int:
         """When a queue's first job may start, as far as this worker knows."""
         if rate is None:
-            return head
+            return due_at
         known = self._next_starts.get(rate.task, 0)
-        has_stepped_back = known > now + rate.gap + 2 * WINDOW
-        return head if has_stepped_back else max(head, known)
+        has_stepped_back = known > now + rate.gap + 2 * CLAIM_WINDOW
+        return due_at if has_stepped_back else max(due_at, known)
 
-    def claim_at(self, queue: str, head: int, start: int, now: int) -> int:
-        seen, began, rest = self._rests.get(queue, (None, 0, 0))
-        return max(start - LEAD, began + rest if seen == head and began <= now else 0)
+    def claim_at(self, queue: str, due_at: int, start: int, now: int) -> int:
+        seen, began, backoff = self._backoffs.get(queue, (None, 0, 0))
+        return max(start - CLAIM_LEAD, began + backoff if seen == due_at and began <= now else 0)
 
     def note_rate(self, rate: Rate, next_start: int) -> None:
         self._next_starts[rate.task] = next_start
 
-    def note_claim(self, queue: str, head: int, now: int, *, got_any: bool) -> None:
-        seen, _, rest = self._rests.pop(queue, (None, 0, 0))
+    def note_claim(self, queue: str, due_at: int, now: int, *, got_any: bool) -> None:
+        seen, _, backoff = self._backoffs.pop(queue, (None, 0, 0))
         if not got_any:
-            rest = min(2 * rest, MAX_BACKOFF) if seen == head else FIRST_BACKOFF
-            self._rests[queue] = (head, now, rest)
+            backoff = min(2 * backoff, MAX_BACKOFF) if seen == due_at else FIRST_BACKOFF
+            self._backoffs[queue] = (due_at, now, backoff)
 
-    def keep_only(self, heads: dict[str, int]) -> None:
-        for queue in self._rests.keys() - heads.keys():
-            del self._rests[queue]
+    def keep_only(self, due_times: dict[str, int]) -> None:
+        for queue in self._backoffs.keys() - due_times.keys():
+            del self._backoffs[queue]

@@ -1,32 +1,47 @@
-"""The claim loop: claim what is nearly due, feed it to its stage, and collect the outcomes."""
+"""The claim loop: claim what is nearly due, pass it to its runner, and collect the outcomes."""
 
+import os
+import time
 from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 
 from msgspec.structs import replace
 
-from betimes.execution.outcome import EARLY
+from betimes.execution.executor import MAX_EARLY
 from betimes.model.clock import MILLISECOND, SECOND
 from betimes.model.errors import StoreError
 from betimes.store import Claim, ClaimRequest, Store
 from betimes.store.rules import routes
 from betimes.store.rules.routes import Kind, Route
+from betimes.worker.backends import Backends
 from betimes.worker.claim_backoff import ClaimBackoff
-from betimes.worker.completer import GATHER, Completer
+from betimes.worker.completer import MAX_OUTCOME_WAIT, Completer
 from betimes.worker.job_log import JobLog
 from betimes.worker.lease import Lease
 from betimes.worker.maintenance.lost_outcomes import LostOutcomes
 from betimes.worker.origins import OriginScan
-from betimes.worker.queue_runner import LEAD, MAX_CLAIMS, PATIENCE, WINDOW, QueueRunner
+from betimes.worker.pools.task_queue import TaskQueue
+from betimes.worker.prefetch import (
+    CLAIM_LEAD,
+    CLAIM_WINDOW,
+    MAX_CLAIMS,
+    MAX_QUEUE_WAIT,
+    Demand,
+    share_places,
+)
+from betimes.worker.queue_runner import QueueRunner
 from betimes.worker.queue_runners import QueueRunners
-from betimes.worker.stages import Handlers
 from betimes.worker.timers import Timers
 
-POLL = 250 * MILLISECOND
+POLL_INTERVAL = 250 * MILLISECOND
 """The longest sleep. It bounds lateness when a wake-up is lost or the wall clock steps."""
 
+WARM_UP_LEAD = 30 * SECOND
+"""A process starts this long before a timer that needs one."""
+
 QUEUES_PER_CLAIM = 50
-CLEAN_UP = 1.0
+CLOSE_SECONDS = 1.0
 
 
 class ClaimLoop:
@@ -36,155 +51,236 @@ class ClaimLoop:
         self,
         store: Store,
         lease: Lease,
-        handlers: Handlers,
+        backends: Backends,
         wake: Callable[[], None],
-        report: Callable[[BaseException], None],
+        on_error: Callable[[BaseException], None],
     ) -> None:
         self._store = store
         self._lease = lease
-        self._handlers = handlers
-        self.runners = QueueRunners(handlers, lease, store.clock, wake)
-        self._timers = Timers(store.clock.now, report, early=EARLY)
-        # Apart, so that no other timer waits while the store is asked.
-        self._lane_timers = Timers(store.clock.now, report, self._overtaken)
-        self._waits = ClaimBackoff()
+        self._backends = backends
+        self.runners = QueueRunners(backends, lease, store.clock, wake)
+        self._timers = Timers(store.clock.now, on_error, early=MAX_EARLY)
+        # A thread of their own, so that no other timer waits while the store is asked about lanes.
+        self._lane_timers = Timers(store.clock.now, on_error, self._overtaken)
+        self._backoff = ClaimBackoff()
         self._origins = OriginScan(store)
         self._job_log = JobLog()
         self._completer = Completer(store, self._job_log, wake)
-        self.strays = LostOutcomes(store, lease)
+        self.lost_outcomes = LostOutcomes(store, lease)
+        self._tend_processes_at = 0.0
         self._is_stopping = False
 
     @property
     def is_finished(self) -> bool:
-        """After `stop_claiming`: whether every job is recorded and every stage has cleaned up."""
-        runners = self.runners.open.values()
-        return self._completer.is_idle and all(f.run.has_ended() and not f.held for f in runners)
+        """After `stop_claiming`: whether nothing runs any more, and every outcome is recorded."""
+        # In this order, because a job emits its outcome before it stops running.
+        return self._completer.is_idle and all(
+            runner.queue.has_ended
+            and not runner.outcomes
+            and (runner.executor.is_interrupted or not runner.held)
+            for runner in self.runners.open.values()
+        )
 
     def has_nothing_due(self) -> bool:
-        if not self._completer.is_idle or any(runner.held for runner in self.runners.open.values()):
+        if not self._completer.is_idle or any(each.held for each in self.runners.active.values()):
             return False
         now = self._store.now()
-        # A webhook's queue has many tasks, so it is among the heads even if they are all held.
+        # An origin's queue has many tasks, so it counts as due even if they are all held.
         return all(
             self._store.is_held(queue, now)
             for queue in self._store.next_due(now)
-            if routes.is_served(queue, self._handlers.serves)
+            if routes.is_served(queue, self._backends.serves)
         )
 
     def step(self) -> float:
-        self._gather()
-        if self.strays.suspects:
-            held = [runner.held for runner in self.runners.open.values()]
-            self.strays.put_back(chain(self._completer.claims(), *held))
+        self._collect()
+        if self.lost_outcomes.suspects:
+            held = [runner.held for runner in self.runners.active.values()]
+            self.lost_outcomes.put_back(chain(self._completer.claims(), *held))
         self._completer.before_claim()
         pause = 10 * MILLISECOND if self._is_stopping else self._origins.pause(self._claim())
         self._completer.after_claim()
         self._job_log.flush()
-        is_settling = not self._completer.is_idle
-        for runner in self.runners.open.values():
-            runner.is_watched = is_settling
-            if runner.ended and runner.is_hungry:
+        is_completing = not self._completer.is_idle
+        for runner in self.runners.active.values():
+            runner.is_polled = is_completing
+            if runner.outcomes and runner.needs_refill:
                 return 0
-            if runner.ended:
-                pause = min(pause, GATHER)
-            elif runner.held or runner.is_starved:
-                pause = min(pause, PATIENCE // 2)
-        return min(pause, GATHER if is_settling else POLL) / SECOND
+            if runner.outcomes:
+                pause = min(pause, MAX_OUTCOME_WAIT)
+            elif runner.held or runner.has_backlog:
+                pause = min(pause, MAX_QUEUE_WAIT // 2)
+        return min(pause, MAX_OUTCOME_WAIT if is_completing else POLL_INTERVAL) / SECOND
 
     def stop_claiming(self) -> None:
         """From now on, only finish the jobs that have started, and hand back the rest."""
         self._is_stopping = True
         self._timers.stop()
         self._lane_timers.stop()
-        self._gather()
+        self._collect()
         for runner in self.runners.open.values():
-            runner.run.stop()
+            runner.queue.stop()
 
-    def settle_all(self) -> None:
-        self._gather()
+    def complete_all(self) -> None:
+        self._collect()
         self._completer.complete()
 
     def close(self) -> None:
+        """Cancel coroutines and end child processes, and wait a moment for both."""
         self._completer.close()
         self._job_log.flush(is_last=True)
-        self.runners.close(CLEAN_UP)
+        self.runners.close(CLOSE_SECONDS)
 
-    def _gather(self) -> None:
-        now = self._store.clock.now()
-        for queue, runner in self.runners.open.items():
-            if runner.has_news and (outcomes := runner.collect(now, is_stopping=self._is_stopping)):
-                self._handlers.tallies.count(queue, outcomes)
-                if runner.handler.rules.records_success:
-                    self._job_log.record([end for end in outcomes if end.kind == "done"])
-                    outcomes = [end for end in outcomes if end.kind != "done"]
+    def _collect(self) -> None:
+        now, isolated, has_any = self._store.clock.now(), self._backends.isolation.held, False
+        for queue, runner in self.runners.active.items():
+            if runner.held and (outcomes := runner.collect(now, is_stopping=self._is_stopping)):
+                has_any = True
+                if isolated:
+                    isolated.difference_update([outcome.claim for outcome in outcomes])
+                self._backends.tallies.count(queue, outcomes)
+                if runner.executor.rules.is_transactional:
+                    self._job_log.record([each for each in outcomes if each.kind == "done"])
+                    outcomes = [each for each in outcomes if each.kind != "done"]
                 self._completer.add(outcomes)
+        if has_any:
+            self._restore_folder()
+
+    def _restore_folder(self) -> None:
+        """Undo a handler's `os.chdir` once no job can need it, or its folder has been removed."""
+        with suppress(OSError):
+            try:
+                is_moved = os.getcwd() != self._backends.folder
+            except FileNotFoundError:
+                return os.chdir(self._backends.folder)
+            is_ours = is_moved and not self._backends.is_embedded
+            if is_ours and not any(runner.held for runner in self.runners.active.values()):
+                os.chdir(self._backends.folder)
 
     def _claim(self) -> int:
         """Claim one round of jobs, and return the microseconds until the next round."""
         self.runners.tidy()
         worker = self._lease.worker
         if not self._lease.covers(worker):
-            return POLL
+            return POLL_INTERVAL
+        self._tend_processes()
         clock = self._store.clock
-        heads = self._origins.next_due(clock.now() + POLL + LEAD)
+        due_times = self._origins.next_due(clock.now() + POLL_INTERVAL + CLAIM_LEAD)
         now = clock.now()
-        pause = POLL
-        wants: dict[QueueRunner, ClaimRequest] = {}
-        for runner in self.runners.open.values():
-            runner.is_starved = False
-        self._waits.keep_only(heads)
-        # Origins come last, so that no task waits behind a crowd of them.
-        for queue, head in sorted(heads.items(), key=lambda each: (each[0] > Kind.URL, each[1])):
-            if not routes.is_served(queue, self._handlers.serves):
+        starts, pause = self._claimable(due_times, now)
+        for runner in self.runners.active.values():
+            runner.has_backlog = False
+        places = self._share_places([queue for queue in starts if starts[queue] <= now], now)
+        requests: dict[QueueRunner, ClaimRequest] = {}
+        for queue, start in starts.items():
+            if len(requests) == QUEUES_PER_CLAIM:
+                break
+            if (found := self.runners.get(queue)) is None or found in requests:
                 continue
-            if head > now + LEAD or len(wants) == QUEUES_PER_CLAIM:
-                pause = min(pause, head - now - LEAD)
-                continue
-            start = self._waits.start(self._handlers.rates.get(queue), head, now)
-            if (claim_at := self._waits.claim_at(queue, head, start, now)) > now:
-                pause = min(pause, claim_at - now)
-                continue
-            found = self.runners.get(self._handlers.homes.get(queue, queue))
-            if found and found not in wants:
-                found.is_starved = True
-                ahead = self._timers.held[found] + self._lane_timers.held[found]
-                if want := found.want(queue, start, now, ahead):
-                    wants[found] = want
-                elif start > now:
-                    pause = min(pause, start - now)
-        if not wants:
+            found.has_backlog = True
+            ahead = self._timers.held[found] + self._lane_timers.held[found]
+            if request := found.request(queue, places.get(found), ahead, is_due=start <= now):
+                requests[found] = request
+            elif start > now:
+                pause = min(pause, start - now)
+        if not requests:
             return pause
-        for runner, claims in self._take(worker, wants, now + WINDOW):
-            queue = wants[runner].queue
-            self._waits.note_claim(queue, heads[queue], now, got_any=bool(claims))
-            self._origins.note_claim(queue, heads[queue], got_any=bool(claims))
-            self._feed(runner, claims)
+        for runner, claims in self._take(worker, requests, now + CLAIM_WINDOW):
+            queue = requests[runner].queue
+            self._backoff.note_claim(queue, due_times[queue], now, got_any=bool(claims))
+            self._origins.note_claim(queue, due_times[queue], got_any=bool(claims))
+            self._pass_on(runner, claims)
         return 0
 
+    def _claimable(self, due_times: dict[str, int], now: int) -> tuple[dict[str, int], int]:
+        """When each queue that is worth a claim may start a job, and the wait for any other."""
+        backends, starts, pause = self._backends, {}, POLL_INTERVAL
+        self._backoff.keep_only(due_times)
+        has_isolated = False
+        # Origins come last, so that no task waits behind a crowd of them.
+        for queue, due_at in sorted(due_times.items(), key=lambda q: (q[0] > Kind.URL, q[1])):
+            if not routes.is_served(queue, backends.serves):
+                continue
+            start = self._backoff.start(backends.rates.get(queue), due_at, now)
+            if (claim_at := self._backoff.claim_at(queue, due_at, start, now)) > now:
+                pause = min(pause, claim_at - now)
+            elif Route.of(queue).kind is not Kind.ISOLATED:
+                starts[queue] = start
+            elif not has_isolated and self._isolation_room(queue) > 0:
+                starts[queue], has_isolated = start, True
+        return starts, pause
+
+    def _isolation_room(self, queue: str) -> int:
+        return self._backends.isolation.room(Route.of(queue).name)
+
+    def _share_places(self, queues: Sequence[str], now: int) -> dict[QueueRunner, int]:
+        """The places to claim for, in each shared pool that has too few for these due queues."""
+        places: dict[QueueRunner, int] = {}
+        runners = [(q, self.runners.get(q)) for q in queues if Route.of(q).is_task]
+        for pool in self._backends.shared_pools:
+            rivals = {
+                runner: (queue, runner.queue)
+                for queue, runner in runners
+                if runner and isinstance(runner.queue, TaskQueue) and runner.queue.pool is pool
+            }
+            free = pool.size - pool.running
+            if sum(own.limit - own.running for _, own in rivals.values()) <= free - pool.reserved:
+                continue
+            names = [queue for queue, _ in rivals.values()]
+            priorities = self._store.top_priorities(names, now) if len(names) > 1 else {}
+            order = sorted(rivals, key=lambda runner: runner.claimed_at)
+            demands = [
+                Demand(priorities.get(queue, 0), own.running, own.limit)
+                for queue, own in map(rivals.__getitem__, order)
+            ]
+            places |= zip(order, share_places(free, pool.reserved, demands), strict=True)
+        return places
+
     def _take(
-        self, worker: int, wants: dict[QueueRunner, ClaimRequest], until: int
+        self, worker: int, requests: dict[QueueRunner, ClaimRequest], until: int
     ) -> Iterator[tuple[QueueRunner, list[Claim]]]:
-        if any(Route.of(want.queue).is_webhook for want in wants.values()):
-            self._handlers.refresh()
+        if any(Route.of(request.queue).is_webhook for request in requests.values()):
+            self._backends.refresh_webhooks()
         # One round stays short however many queues have a backlog, or timers would wait on it.
-        share, rates = MAX_CLAIMS // len(wants), self._handlers.rates
-        wants = {runner: replace(w, limit=min(w.limit, share)) for runner, w in wants.items()}
-        if free := {runner: want for runner, want in wants.items() if want.queue not in rates}:
+        share, rates = MAX_CLAIMS // len(requests), self._backends.rates
+        for runner, request in requests.items():
+            if Route.of(request.queue).kind is Kind.ISOLATED:
+                limit = min(request.limit, self._isolation_room(request.queue))
+                requests[runner] = ClaimRequest(request.queue, limit, min(request.ahead, limit))
+            elif request.limit > share:
+                requests[runner] = replace(request, limit=share)
+        if free := {runner: each for runner, each in requests.items() if each.queue not in rates}:
             yield from zip(free, self._store.claim(worker, list(free.values()), until), strict=True)
-        for runner, want in wants.items():
-            if rate := rates.get(want.queue):
-                claims, next_start = self._store.claim_at_rate(worker, want, until, rate)
-                self._waits.note_rate(rate, next_start)
+        for runner, request in requests.items():
+            if rate := rates.get(request.queue):
+                claims, next_start = self._store.claim_at_rate(worker, request, until, rate)
+                self._backoff.note_rate(rate, next_start)
                 yield runner, claims
 
-    def _feed(self, runner: QueueRunner, claims: list[Claim]) -> None:
-        runner.took(claims)
+    def _pass_on(self, runner: QueueRunner, claims: list[Claim]) -> None:
         now = self._store.clock.now()
+        runner.hold(claims, now)
+        if claims and claims[0].is_isolated:
+            self._backends.isolation.held.update(claims)
         if ahead := [claim for claim in claims if claim.run_at > now]:
             self._timers.hold([claim for claim in ahead if claim.lane is None], runner)
             self._lane_timers.hold([claim for claim in ahead if claim.lane is not None], runner)
             claims = [claim for claim in claims if claim.run_at <= now]
-        runner.put(claims)
+        if claims:
+            runner.queue.put(claims)
+
+    def _tend_processes(self) -> None:
+        """Once a second: start those that timers will need, and end those of isolated jobs."""
+        if time.monotonic() < self._tend_processes_at:
+            return
+        self._tend_processes_at = time.monotonic() + 1
+        self._backends.isolation.end_idle()
+        if queues := self._backends.process_queues:
+            now = self._store.clock.now()
+            for queue, due_at in self._store.next_due_page(now + WARM_UP_LEAD, Kind.URL, 0).items():
+                runner = self.runners.get(queue) if queue in queues and due_at > now else None
+                if runner and isinstance(runner.queue, TaskQueue):
+                    runner.queue.pool.warm_up()
 
     def _overtaken(self, claims: Sequence[Claim]) -> Container[int]:
         """Since they were claimed ahead, their lanes may have got jobs that are due sooner."""

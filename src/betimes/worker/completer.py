@@ -11,7 +11,7 @@ from betimes.worker.job_log import JobLog
 
 log = logging.getLogger("betimes")
 
-GATHER = 5 * MILLISECOND
+MAX_OUTCOME_WAIT = 5 * MILLISECOND
 """How long an outcome may wait for others to share its transaction."""
 
 MANY = 375
@@ -26,8 +26,8 @@ class Completer:
         self._job_log = job_log
         self._waiting: list[Outcome] = []
         self._due_at = 0.0
-        self._has_unstarted = self._has_turns = False
-        self._thread = ThreadPoolExecutor(1, "betimes-settling")
+        self._has_unstarted = self._has_lanes = False
+        self._thread = ThreadPoolExecutor(1, "betimes-completer")
         self._under_way: tuple[list[Outcome], Future[int]] | None = None
 
     @property
@@ -41,10 +41,10 @@ class Completer:
 
     def add(self, outcomes: Sequence[Outcome]) -> None:
         if not self._waiting:
-            self._due_at = time.monotonic() + GATHER / SECOND
+            self._due_at = time.monotonic() + MAX_OUTCOME_WAIT / SECOND
         self._waiting += outcomes
         self._has_unstarted |= any(end.kind == "unstarted" for end in outcomes)
-        self._has_turns |= any(end.claim.lane is not None for end in outcomes)
+        self._has_lanes |= any(end.claim.lane is not None for end in outcomes)
 
     def before_claim(self) -> None:
         are_many = len(self._waiting) >= MANY
@@ -52,11 +52,11 @@ class Completer:
         if are_many and not self._has_unstarted and not self._store.has_one_writer:
             # The database can record these and serve the next claim at the same time.
             self._finish()
-            outcomes, self._waiting, self._has_turns = self._waiting, [], False
+            outcomes, self._waiting, self._has_lanes = self._waiting, [], False
             future = self._thread.submit(completion.complete, self._store, outcomes)
             future.add_done_callback(lambda _: self._wake())
             self._under_way = outcomes, future
-        elif are_many or self._has_unstarted or self._has_turns:
+        elif are_many or self._has_unstarted or self._has_lanes:
             self.complete()
 
     def after_claim(self) -> None:
@@ -70,7 +70,7 @@ class Completer:
         if outcomes := self._waiting:
             self._note(outcomes, completion.complete(self._store, outcomes))
             self._waiting = []
-            self._has_unstarted = self._has_turns = False
+            self._has_unstarted = self._has_lanes = False
 
     def close(self) -> None:
         self._thread.shutdown()

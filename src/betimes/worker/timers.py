@@ -7,7 +7,8 @@ from collections.abc import Callable, Container, Sequence
 
 from betimes.model.clock import MILLISECOND, SECOND
 from betimes.store import Claim
-from betimes.worker.queue_runner import WINDOW, QueueRunner
+from betimes.worker.prefetch import CLAIM_WINDOW
+from betimes.worker.queue_runner import QueueRunner
 
 MIN_IDLE_BEFORE_SPIN = 2 * MILLISECOND
 """Only a timer that follows this long a wait goes early, which bounds the processor's spinning."""
@@ -19,13 +20,13 @@ class Timers:
     def __init__(
         self,
         now: Callable[[], int],
-        report: Callable[[BaseException], None],
+        on_error: Callable[[BaseException], None],
         refuse: Callable[[Sequence[Claim]], Container[int]] = lambda _: (),
         early: int = 0,
     ) -> None:
         """`refuse` gives the ids of those jobs that, their time come, must go back to the store.
 
-        After a lull, jobs are passed on `early`, and wait out the rest at their gate.
+        After an idle spell, jobs are passed on `early`, and the executor spins until they are due.
         """
         self._early = early
         self._released_at = 0
@@ -36,7 +37,7 @@ class Timers:
         self._changed = threading.Condition(threading.Lock())
         self._stopped = False
         self._thread = threading.Thread(
-            target=self._run, args=(report,), name="betimes-timers", daemon=True
+            target=self._run, args=(on_error,), name="betimes-timers", daemon=True
         )
         self._thread.start()
 
@@ -58,7 +59,7 @@ class Timers:
             self._changed.notify()
         self._thread.join()
 
-    def _run(self, report: Callable[[BaseException], None]) -> None:
+    def _run(self, on_error: Callable[[BaseException], None]) -> None:
         try:
             while True:
                 with self._changed:
@@ -68,36 +69,34 @@ class Timers:
                     return
                 self._release(due)
         except BaseException as error:
-            report(error)
+            on_error(error)
 
     def _take_due(self) -> dict[QueueRunner, list[Claim]]:
         heap, now = self._heap, self._now()
         soon = now + self._lead()
         due: dict[QueueRunner, list[Claim]] = {}
         # A job further off than any claim reaches means that the clock has stepped back. It is
-        # passed on too, and its attempt hands it back to the store.
-        while heap and (self._stopped or not soon < heap[0][0] <= now + 2 * WINDOW):
+        # passed on too, and its executor hands it back to the store.
+        while heap and (self._stopped or not soon < heap[0][0] <= now + 2 * CLAIM_WINDOW):
             self._released_at, _, _, claim, runner = heapq.heappop(heap)
             due.setdefault(runner, []).append(claim)
         return due
 
     def _lead(self) -> int:
-        is_after_lull = (
-            self._heap and abs(self._heap[0][0] - self._released_at) >= MIN_IDLE_BEFORE_SPIN
-        )
-        return self._early if is_after_lull else 0
+        was_idle = self._heap and abs(self._heap[0][0] - self._released_at) >= MIN_IDLE_BEFORE_SPIN
+        return self._early if was_idle else 0
 
     def _seconds_to_next(self) -> float | None:
         if not self._heap:
             return None
-        return min(self._heap[0][0] - self._lead() - self._now(), WINDOW) / SECOND
+        return min(self._heap[0][0] - self._lead() - self._now(), CLAIM_WINDOW) / SECOND
 
     def _release(self, due: dict[QueueRunner, list[Claim]]) -> None:
         refused = self._refuse([claim for claims in due.values() for claim in claims])
         for runner, claims in due.items():
             claims.sort(key=lambda claim: -claim.priority)
-            runner.put([claim for claim in claims if claim.id not in refused])
-            runner.hand_back([claim for claim in claims if claim.id in refused])
+            runner.queue.put([claim for claim in claims if claim.id not in refused])
+            runner.executor.hand_back([claim for claim in claims if claim.id in refused])
             with self._changed:
                 self.held[runner] -= len(claims)
                 if not self.held[runner]:

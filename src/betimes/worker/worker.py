@@ -10,15 +10,16 @@ from functools import partial
 from betimes.app import App
 from betimes.model.clock import SECOND
 from betimes.model.errors import StoreError
+from betimes.model.pool_limits import PoolLimits
 from betimes.monitor.pulse import Pulse
 from betimes.operations.holds import extend_to_aliases
 from betimes.pipeline.runtime.loops import Loop
+from betimes.worker.backends import Backends
 from betimes.worker.claim_loop import ClaimLoop
 from betimes.worker.lease import Lease
 from betimes.worker.maintenance import periodic
 from betimes.worker.maintenance.cron import CronScheduler
 from betimes.worker.maintenance.periodic import OutageLog, Periodic
-from betimes.worker.stages import Handlers
 from betimes.worker.status import StatusReporter
 
 log = logging.getLogger("betimes")
@@ -41,16 +42,19 @@ class Worker:
         drains: bool = False,
         pulse: Pulse | None = None,
         loop: Loop | None = None,
+        limits: PoolLimits | None = None,
     ) -> None:
         """`only` names the tasks to run. With `drains`, it stops when none has a job due."""
         self._store = app.client.store
-        self._handlers = Handlers(app, only, prints, self._crash, loop)
+        self._backends = Backends(
+            app, only, prints, limits or PoolLimits(), loop, self._wake, self._crash
+        )
         self._pulse = pulse or Pulse(lease)
-        self._cron = CronScheduler(app.client, self._handlers.tasks)
+        self._cron = CronScheduler(app.client, self._backends.tasks)
         self._has_deployed = False
         self._drains = drains
         self._trouble = OutageLog("claiming")
-        self._lease = Lease(self._store, lease, sorted(self._handlers.serves), self._wake)
+        self._lease = Lease(self._store, lease, sorted(self._backends.serves), self._wake)
         # A bare lock, because a signal handler and a hot path both ring it.
         self._bell = threading.Lock()
         self._stop_by: float | None = None
@@ -62,7 +66,7 @@ class Worker:
         `ready` is called before the first claim, once the store has this worker and its schedules.
         """
         with ExitStack() as stack:
-            stack.callback(self._handlers.close)
+            stack.callback(self._backends.close)
             stack.callback(self._leave)
             steps: dict[str, Callable[[], float]] = {
                 "heartbeat": self._beat,
@@ -74,15 +78,15 @@ class Worker:
             for name, step in steps.items():
                 stack.callback(Periodic(name, step, self._crash).stop)
             claim_loop = ClaimLoop(
-                self._store, self._lease, self._handlers, self._wake, self._crash
+                self._store, self._lease, self._backends, self._wake, self._crash
             )
             stack.callback(claim_loop.close)
             reporter = StatusReporter(
-                self._store, self._lease, self._handlers, claim_loop.runners.open, self._pulse
+                self._store, self._lease, self._backends, claim_loop.runners.open, self._pulse
             )
             stack.callback(_once_more, reporter.step)
             stack.callback(Periodic("reporting", reporter.step, self._crash).stop)
-            stack.callback(Periodic("reconciling", claim_loop.strays.look, self._crash).stop)
+            stack.callback(Periodic("reconciling", claim_loop.lost_outcomes.look, self._crash).stop)
             dispatch = partial(self._dispatch, claim_loop)
             try:
                 while self._stop_by is None and not (self._has_deployed and self._lease.worker):
@@ -95,7 +99,7 @@ class Worker:
             while not claim_loop.is_finished and time.monotonic() < self._stop_by:
                 self._step(dispatch)
             with suppress(StoreError):
-                claim_loop.settle_all()
+                claim_loop.complete_all()
 
     def stop(self, grace: float) -> None:
         """Start no more jobs, and give the running ones `grace` seconds. Safe in a signal handler.
@@ -122,7 +126,7 @@ class Worker:
     def _deploy(self) -> float:
         """A claim before this could take a tick that no longer should run."""
         if not self._has_deployed:
-            extend_to_aliases(self._store, self._handlers.tasks)
+            extend_to_aliases(self._store, self._backends.tasks)
             self._cron.deploy()
             self._cron.step()
             self._has_deployed = True

@@ -1,0 +1,1 @@
+"""The threads, coroutines and processes that run a worker's jobs."""

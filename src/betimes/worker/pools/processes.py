@@ -1,0 +1,83 @@
+"""Places that are processes. A thread looks after each."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from betimes.store import Claim
+from betimes.worker.pools.child import ChildProcess
+from betimes.worker.pools.task_queue import TaskQueue
+from betimes.worker.pools.threads import PoolThread, ThreadPool
+
+IDLE_SECONDS = 300.0
+
+
+class ProcessPool(ThreadPool):
+    def __init__(
+        self,
+        name: str,
+        size: int,
+        new_child: Callable[[], ChildProcess],
+        on_ready: Callable[[], None],
+        *,
+        is_shared: bool = False,
+    ) -> None:
+        super().__init__(name, size, is_shared=is_shared)
+        self._new_child = new_child
+        self._on_ready = on_ready
+
+    def is_starting(self, queue: TaskQueue) -> bool:
+        return bool(queue.starting) and not self.idle
+
+    def warm_up(self) -> None:
+        with self._lock, suppress(RuntimeError):
+            if self.idle:
+                # That starts its idle time again.
+                self.idle[-1].waiter.wake()
+            elif not self._threads:
+                self.idle.append(self._spawn(None))
+
+    def join(self, deadline: float) -> None:
+        for thread in list(self._threads.values()):
+            thread.join(deadline - time.monotonic())
+
+    def _new_member(self) -> PoolThread:
+        return _ProcessThread(self._new_child(), self._on_ready)
+
+
+class _ProcessThread(PoolThread):
+    def __init__(self, child: ChildProcess, on_ready: Callable[[], None]) -> None:
+        super().__init__()
+        self._child = child
+        self._on_ready = on_ready
+
+    def run(self, queue: TaskQueue, claims: Sequence[Claim]) -> None:
+        if self._child.is_ready:
+            queue.run(claims, self._child)
+            if self._child.is_ready:
+                return
+        else:
+            # Starting takes long, and meanwhile another process or worker may be free for them.
+            queue.put_back(claims)
+        queue.starting.add(self)
+        try:
+            self._child.start()
+        except Exception as error:
+            queue.error = error
+        finally:
+            queue.starting.remove(self)
+            self._on_ready()
+
+    def idle_seconds(self) -> float:
+        return IDLE_SECONDS
+
+    def open(self) -> None:
+        # The first job will try again, and report what is wrong.
+        with suppress(Exception):
+            self._child.start()
+
+    def interrupt(self) -> None:
+        self._child.interrupt()
+
+    def close(self) -> None:
+        self._child.end()
