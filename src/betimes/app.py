@@ -1,8 +1,8 @@
 """The app: a set of tasks, and the store that holds their jobs."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from datetime import datetime
 from types import MappingProxyType
 from typing import Any, ParamSpec, TypeVar, Unpack, overload
@@ -14,11 +14,10 @@ from betimes.model.clock import Clock
 from betimes.model.errors import InvalidJob, shown
 from betimes.model.job import Job
 from betimes.model.times import Duration, duration, to_datetime
-from betimes.operations.holds import names_for
+from betimes.operations import admin, holds, queries, writes
 from betimes.operations.jobs import AsyncJobs, Jobs
 from betimes.pipeline.pipeline import Pipeline
-from betimes.store import NewJob, holds
-from betimes.store.shifting import give_back_time
+from betimes.store.records import NewJob
 from betimes.tasks import pickling
 from betimes.tasks.on_failure import with_hook
 from betimes.tasks.options import PipelineOptions, TaskOptions, pipeline_spec, task_spec
@@ -29,7 +28,7 @@ R = TypeVar("R")
 T = TypeVar("T")
 D = TypeVar("D", bound=BaseTask[...])
 
-DEFAULT_WITHIN = 0.05
+DEFAULT_WITHIN_SECONDS = 0.05
 MAX_BATCH = 100_000
 
 
@@ -74,12 +73,14 @@ class App:
         """Make a `def` or `async def` function a task. Use as `@app.task` or `@app.task(...)`.
 
         - `name`: what stored jobs call it. By default the function's.
-        - `mode="process"`: run it in processes of its own, not on threads.
-        - `workers`: how many of its jobs one worker runs at once. By default 8 threads,
-          64 coroutines, or a process for each CPU.
+        - `mode="process"`: run it in processes, not on threads.
+        - `workers`: it gets this many threads, coroutines or processes of its own. By default it
+          uses up to 8 of the worker's shared threads, 64 coroutines, or a shared process for each
+          CPU.
         - `attempts`: a job fails after this many errors. `backoff` is the first wait between them,
           which doubles up to an hour, or a function from the failed attempt's number to the wait.
-        - `timeout`: cancel an async attempt, or kill a process, after this long.
+        - `timeout`: cancels an async attempt after this long. A plain `def` with a timeout runs in
+          a process, which is killed.
         - `retain`: how long done and cancelled jobs are kept.
         - `batch`: the handler takes a list of up to this many items, each of which is a job. The
           first waits at most `within` for the others.
@@ -96,18 +97,18 @@ class App:
         def register(handler: Any) -> BaseTask[...]:
             if not callable(handler):
                 raise TypeError(f"app.task takes a function, not {shown(handler)}; use name=")
-            settings = task_spec(self, self.client, handler, options)
-            settings, hook = with_hook(settings, options.get("on_failure"))
+            spec = task_spec(self, self.client, handler, options)
+            spec, hook = with_hook(spec, options.get("on_failure"))
             if batch is not None:
-                if settings.schedule is not None:
+                if spec.schedule is not None:
                     raise InvalidJob("a task cannot have both cron and batch")
-                wait = DEFAULT_WITHIN if within is None else within
+                wait = DEFAULT_WITHIN_SECONDS if within is None else within
                 duration("within", wait)
                 size = check_integer("batch", batch, 1, MAX_BATCH)
-                return self._add(BatchTask(settings, handler, size, wait), hook)
+                return self._add(BatchTask(spec, handler, size, wait), hook)
             if within is not None:
                 raise InvalidJob("within needs batch")
-            return self._add(Task(settings, handler), hook)
+            return self._add(Task(spec, handler), hook)
 
         return register if handler is None else register(handler)
 
@@ -119,9 +120,9 @@ class App:
         A job is done when everything made from it has left the last stage. An error fails its
         attempt, and the retry starts at the first stage. The options are those of `task`.
         """
-        settings = pipeline_spec(self, self.client, name, pipeline, options)
-        settings, hook = with_hook(settings, options.get("on_failure"))
-        return self._add(PipelineTask(settings, pipeline), hook)
+        spec = pipeline_spec(self, self.client, name, pipeline, options)
+        spec, hook = with_hook(spec, options.get("on_failure"))
+        return self._add(PipelineTask(spec, pipeline), hook)
 
     def _add(self, task: D, hook: BaseTask[...] | None) -> D:
         added: list[BaseTask[...]] = [task] if hook is None else [task, hook]
@@ -138,7 +139,7 @@ class App:
         return self._by_any_name.get(name)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return pickling.load_app, (*pickling.find(self), self.client.store.address)
+        return pickling.load_app, (*pickling.find(self), self.db)
 
     def enqueue_many(
         self, prepared: Iterable[PreparedJob], *, connection: Connection = None
@@ -152,26 +153,18 @@ class App:
         """As `enqueue_many`, without blocking the event loop on the commit."""
         return await self.client.aadd(*self._new_jobs(prepared, connection))
 
-    @contextmanager
-    def transaction(self, *, read_only: bool = False) -> Iterator[Connection]:
+    def transaction(self, *, read_only: bool = False) -> AbstractContextManager[Connection]:
         """A `sqlite3` or psycopg connection to the store's database, for tables of your own.
 
         The block is one transaction, which is on disk when it ends. Pass the connection as
         `connection=` to add jobs in it. A `read_only` one never waits for a writer. If the block
         ends normally although its transaction was rolled back, this raises `StoreError`.
         """
-        store = self.client.store
-        with ExitStack() as stack:
-            if not read_only:
-                stack.enter_context(store.wait_to_write(leaves_gap=False))
-            yield stack.enter_context(store.connect("read" if read_only else "synced"))
+        return writes.transaction(self.client, read_only=read_only)
 
     def hold(self, task: str | None = None) -> None:
         """Start no more jobs, or none of one task, until `release`. Jobs can still be added."""
-        store = self.client.store
-        names = names_for(store, self.tasks, task)
-        with store.transaction() as tx:
-            holds.place(tx, names)
+        writes.run(self.client, holds.hold(self.client, self.tasks.values(), task))
 
     def release(self, task: str | None = None, *, shift: bool = False) -> int:
         """End the hold that `hold` made with the same `task`.
@@ -179,26 +172,20 @@ class App:
         With `shift`, each timer first gets back the time for which it was held. Returns how many
         were moved.
         """
-        store = self.client.store
-        names = names_for(store, self.tasks, task)
-        count = give_back_time(store, names) if shift else 0
-        with store.transaction() as tx:
-            holds.lift(tx, names)
-        return count
+        return writes.run(self.client, holds.release(self.client, self.tasks.values(), task, shift))
 
     def holds(self) -> dict[str | None, datetime]:
         """When each hold in force began, by its task. A hold on everything is under None."""
-        held = holds.read(self.client.store.settings())
-        return {task or None: to_datetime(since) for task, since in sorted(held.items())}
+        return {task: to_datetime(since) for task, since in holds.in_force(self.client).items()}
 
     @property
     def db(self) -> str:
         """Where the store is: a file's full path, or a URL, which may hold a password."""
-        return self.client.store.address
+        return admin.address(self.client)
 
     def now(self) -> datetime:
         """The time by the store's clock, in UTC."""
-        return to_datetime(self.client.store.now(self.client.caller_connection(None, writes=False)))
+        return to_datetime(queries.now(self.client))
 
     def close(self) -> None:
         """Close the store's connections. They open again if the app is used again."""

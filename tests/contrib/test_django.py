@@ -182,3 +182,22 @@ def test_the_docs_turn_a_new_project_into_one_with_tasks(site):
     python(site, "manage.py", "shell", "-c", calls)
     python(site, "manage.py", "betimes", "worker", "--drain")
     assert App(site.folder / "jobs.sqlite3").jobs.get(1).result == "sent 81"
+
+
+def test_a_webhook_is_no_result_and_its_name_is_not_imported(site, project):
+    server = project.start("serve", "-p", "0", "--no-worker", "--allow-host", "127.0.0.1")
+    for name in ("shop.tasks.note", "colorsys.name"):
+        job = {"task": name, "url": "http://127.0.0.1/", "delay": 900}
+        assert server.post("/v1/jobs", job).status == 201
+    project.run("""
+        import sys
+        sys.modules.pop("colorsys", None)
+        for id in ("1", "2"):
+            try:
+                tasks.note.get_result(id)
+            except Exception as error:
+                assert type(error).__name__ == "TaskResultDoesNotExist"
+            else:
+                assert False, "a webhook passed for a result"
+        assert "colorsys" not in sys.modules
+    """)

@@ -9,7 +9,7 @@ import pytest
 
 from betimes.model.clock import SECOND
 from betimes.model.job import STATES
-from betimes.monitor import census, tallies
+from betimes.monitor import counts, tallies
 from betimes.monitor.tallies import PERIODS, Tallies, as_rows
 from betimes.server.ui import retries
 from betimes.store import Claim, ClaimRequest, Filter, Outcome
@@ -47,15 +47,15 @@ def mixed(store, worker):
 
 
 def test_a_census_counts_every_unfinished_job_once_in_its_bar(store, mixed):
-    count = census.Census(store, PERIODS["10m"]).latest()
+    count = counts.CountCache(store, PERIODS["10m"]).latest()
     waiting = [each for each in mixed if each.state == "scheduled"]
     bars = Counter(max(DUE, min(-((NOW - w.run_at) // (10 * SECOND)) - 1, 60)) for w in waiting)
     assert count.coming == bars and {DUE, 0, 1, 59, 60} <= bars.keys()
-    for queue, load in count.loads.items():
+    for queue, load in count.queues.items():
         states = Counter(each.state for each in mixed if each.queue == queue)
         due = {w.id: w.run_at for w in waiting if w.queue == queue and w.run_at <= NOW}
         del states["done"], states["cancelled"]
-        assert load.counts == states + Counter(due=len(due))
+        assert load.by_state == states + Counter(due=len(due))
         assert count.overdue(load) == NOW - min(due.values()) == NOW - due[load.oldest.first_id]
 
 
@@ -134,37 +134,37 @@ def test_lists_counts_and_sweeps_agree_on_what_matches(store, erring, monkeypatc
 
 def test_a_census_counts_retries_by_task_and_error_even_while_they_run(store, worker, erring):
     waiting = [each for each in erring if each.state == "scheduled" and each.keeps_turn]
-    retrying = census.Census(store, PERIODS["10m"]).latest().retrying
+    retrying = counts.CountCache(store, PERIODS["10m"]).latest().retrying
     assert retrying.keys() == {"task:a", "task:b", "url:x", "url:y"}
     for queue, found in retrying.items():
         errors = Counter(each.error for each in waiting if home(each.queue) == queue)
-        assert found == census.Retrying(errors.total(), 0, 1, NOW + SECOND, errors)
+        assert found == counts.RetryCounts(errors.total(), 0, 1, NOW + SECOND, errors)
     store.claim(worker, [ClaimRequest("url:x", 1000, 1000)], NOW + SECOND)
-    running = census.Census(store, PERIODS["10m"]).latest().retrying["url:x"]
-    assert running == census.Retrying(0, retrying["url:x"].waiting, 1)
+    running = counts.CountCache(store, PERIODS["10m"]).latest().retrying["url:x"]
+    assert running == counts.RetryCounts(0, retrying["url:x"].waiting, 1)
 
 
 def test_the_errors_of_very_many_retries_are_sampled_but_all_are_counted(store, worker):
     add(store, *[job()] * (ERRORS_PER_TASK + 5))
     [claims] = store.claim(worker, [ClaimRequest(job().queue, 2 * ERRORS_PER_TASK, 0)], NOW)
     store.complete([Outcome(each, "retry", error="E: down", retry_at=NOW) for each in claims])
-    [trouble] = retries.troubles(census.Census(store, PERIODS["10m"]).latest())
+    [trouble] = retries.groups(counts.CountCache(store, PERIODS["10m"]).latest())
     assert trouble.is_sampled and trouble.retrying.waiting == ERRORS_PER_TASK + 5
     assert trouble.errors == [("E: down", False, ERRORS_PER_TASK)]
 
 
 def test_a_slow_census_is_made_ahead_and_only_while_someone_asks(store, monkeypatch):
-    monkeypatch.setattr(census, "QUICK", 0)
-    monkeypatch.setattr(census, "FEW", 0)
+    monkeypatch.setattr(counts, "QUICK_SECONDS", 0)
+    monkeypatch.setattr(counts, "FEW_JOBS", 0)
     add(store, job())
-    counter = census.Census(store, PERIODS["10m"])
+    counter = counts.CountCache(store, PERIODS["10m"])
     first = counter.latest()
     add(store, job())
     assert first.coming[DUE] == 1
     eventually(lambda: counter.latest().coming[DUE] == 2)
     assert counter.latest() is counter.latest()
-    monkeypatch.setattr(census, "INTEREST", 0)
-    eventually(lambda: "betimes-census" not in [each.name for each in threading.enumerate()])
+    monkeypatch.setattr(counts, "KEEP_FRESH_SECONDS", 0)
+    eventually(lambda: "betimes-counts" not in [each.name for each in threading.enumerate()])
 
 
 def test_tallies_add_up_over_workers_and_old_slots_go(store, connect, join):

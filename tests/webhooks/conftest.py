@@ -1,8 +1,9 @@
 import msgspec
 import pytest
 
+from betimes.operations import hosts, writes
 from betimes.operations.requests import JobRequest, JobRouter
-from betimes.webhooks import addresses, hosts
+from betimes.webhooks import addresses
 
 
 @pytest.fixture
@@ -13,7 +14,7 @@ def hook(receiver):
 @pytest.fixture
 def send(app, work, hook):
     """Stores a webhook whatever its address, so that the guard at connection time is what acts."""
-    hosts.allow(app.client.store, [addresses.parse_rule(hook.host)])
+    writes.run(app.client, hosts.allow([addresses.parse_rule(hook.host)]))
     work(app)
     lenient = JobRouter({}, addresses.EVERYWHERE)
 

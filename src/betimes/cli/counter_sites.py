@@ -11,6 +11,7 @@ from betimes.app import App
 from betimes.cli.options import F, need_store, setting, store_options
 from betimes.counter import sites, tidying
 from betimes.counter.database import Database
+from betimes.operations import admin
 
 DEFAULT_URL = "http://127.0.0.1:3100"
 
@@ -26,7 +27,7 @@ def with_database(*, creates: bool = False) -> Callable[[Callable[..., None]], C
                 need_store(app, advice)
                 if not database.exists():
                     raise click.ClickException(
-                        f"{app.client.store.location} has no counter; "
+                        f"{admin.location(app.client)} has no counter; "
                         f"name another store with --db{advice}"
                     )
             command(database, **options)

@@ -5,7 +5,8 @@ import msgspec
 
 from betimes.app import App
 from betimes.cli.options import with_app
-from betimes.webhooks import hosts as stored
+from betimes.operations import hosts as stored
+from betimes.operations import writes
 from betimes.webhooks.addresses import Rule, parse_rule
 from betimes.webhooks.hosts import Policy
 
@@ -35,7 +36,7 @@ def hosts() -> None:
 @with_app()
 def list_hosts(app: App, as_json: bool) -> None:
     """Print the store's list. A server's own --allow-host is not part of it."""
-    policy = Policy.of(app.client.store.settings())
+    policy = stored.read(app.client)
     if as_json:
         click.echo(msgspec.json.encode(_entries(policy)))
     else:
@@ -47,7 +48,7 @@ def list_hosts(app: App, as_json: bool) -> None:
 @with_app()
 def allow(app: App, rules: list[Rule]) -> None:
     """Let every webhook reach a private address. This undoes its withdrawal."""
-    _print(stored.allow(app.client.store, rules))
+    _print(writes.run(app.client, stored.allow(rules)))
 
 
 @hosts.command()
@@ -55,7 +56,7 @@ def allow(app: App, rules: list[Rule]) -> None:
 @with_app()
 def withdraw(app: App, rules: list[Rule]) -> None:
     """Let no webhook reach a host, whatever its server allowed. Jobs for it fail when due."""
-    _print(stored.withdraw(app.client.store, rules))
+    _print(writes.run(app.client, stored.withdraw(rules)))
 
 
 @hosts.command()
@@ -63,7 +64,7 @@ def withdraw(app: App, rules: list[Rule]) -> None:
 @with_app()
 def forget(app: App, rules: list[Rule]) -> None:
     """Take an entry off the list. Each server's own --allow-host then decides."""
-    _print(stored.forget(app.client.store, rules))
+    _print(writes.run(app.client, stored.forget(rules)))
 
 
 def _entries(policy: Policy) -> dict[str, list[str]]:

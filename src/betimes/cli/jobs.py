@@ -12,13 +12,9 @@ from betimes.cli.options import F, counted, need_store, with_app
 from betimes.client.job_options import DEFAULT_PRIORITY
 from betimes.model import payloads
 from betimes.model.job import STATES, IfExists, Job, Ref, for_json
-from betimes.model.times import parse_duration, parse_instant
-from betimes.operations.filters import Where
+from betimes.operations import queries
+from betimes.operations.controls import APPLIES_TO, Timing, Where
 from betimes.operations.requests import JobRequest, cli_router, text_payload
-from betimes.store.records import MAX_ID
-from betimes.store.rules import routes
-from betimes.store.rules.controls import APPLIES_TO
-from betimes.store.serving import unserved
 
 _RAW = msgspec.json.Decoder(msgspec.Raw)
 
@@ -74,8 +70,7 @@ def add(
         request.payload = payloads.decode("--payload", payload, _RAW)
     text = text_payload(pair.partition("=")[::2] for pair in pairs) if pairs else None
     job = cli_router(app.client, app.tasks.values()).new_job(request, app.client.stamp(), text)
-    (accepted,) = app.client.commits.add([job])
-    _print(accepted.record.job(app.client.now()), as_json)
+    _print(app.client.add([job], None)[0], as_json)
 
 
 @jobs.command("list")
@@ -95,8 +90,8 @@ def list_jobs(app: App, limit: int, cursor: int | None, as_json: bool, **where: 
     if len(found) == limit and app.jobs.list(limit=1, cursor=found[-1].id, **where):
         click.echo(f"There are more: add --cursor {found[-1].id}, or raise --limit.", err=True)
     print_holds(app, err=True)
-    if queues := unserved(app.client.store, MAX_ID):
-        names = ", ".join(map(routes.describe, queues[:10])) + ", ..." * (len(queues) > 10)
+    if queues := queries.unserved_queues(app.client):
+        names = ", ".join(queues[:10]) + ", ..." * (len(queues) > 10)
         click.echo(f"Unserved (jobs wait, and no running worker can run them): {names}", err=True)
 
 
@@ -132,8 +127,7 @@ def _control(verb: str, done: str) -> Callable[..., None]:
         where = {name: given[name] for name in Where.__annotations__ if given[name] is not None}
         timing: dict[str, Any] = {}
         if verb == "reschedule":
-            timing = {name: parse_duration(name, given[name]) for name in ("delay", "shift")}
-            timing["at"] = parse_instant(given["at"])
+            timing = Timing.parse(given["delay"], given["at"], given["shift"])._asdict()
         if not where:
             ref = _ref(id, key, ", or choose many by --task, --lane, --key-prefix or --state")
             return _print(getattr(app.jobs, verb)(ref, **timing), as_json)

@@ -14,6 +14,7 @@ from betimes.app import App
 from betimes.model.clock import SECOND
 from betimes.model.errors import InvalidJob, StoreError
 from betimes.model.times import duration, parse_duration
+from betimes.operations import admin
 from betimes.supervisor.loader import load_app
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -97,10 +98,10 @@ def store_options(command: F) -> F:
 
 def need_store(app: App, advice: str = "") -> None:
     """A misspelt path must not make a new store."""
-    if not (store := app.client.store).version():
+    if not admin.schema_version(app.client):
         raise StoreError(
-            f"there is no store at {store.location}; the first job or worker makes one. "
-            f"Name another with --db{advice}"
+            f"there is no store at {admin.location(app.client)}; the first job or worker "
+            f"makes one. Name another with --db{advice}"
         )
 
 

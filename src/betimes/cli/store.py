@@ -9,9 +9,7 @@ from betimes.cli.options import Seconds, with_app
 from betimes.counter import moving
 from betimes.counter.database import Database
 from betimes.model.clock import SECOND
-from betimes.model.errors import StoreError
-from betimes.store.sqlite import SqliteStore
-from betimes.webhooks import signing
+from betimes.operations import admin
 
 
 @click.command()
@@ -26,11 +24,7 @@ from betimes.webhooks import signing
 @with_app()
 def secret(app: App, rotate: bool, overlap: float) -> None:
     """Print the secret that signs webhooks."""
-    store = app.client.store
-    if rotate:
-        click.echo(signing.rotate(store, round(overlap * SECOND)).value)
-    else:
-        click.echo(signing.stored_secrets(store)[0].value)
+    click.echo(admin.secret(app.client, round(overlap * SECOND) if rotate else None))
 
 
 @click.command()
@@ -38,11 +32,8 @@ def secret(app: App, rotate: bool, overlap: float) -> None:
 @with_app()
 def backup(app: App, destination: Path) -> None:
     """Copy a SQLite store to a new file, while it is in use."""
-    store = app.client.store
-    if not isinstance(store, SqliteStore):
-        raise StoreError(f"{store.location} is not a file; use: pg_dump --schema betimes")
-    store.backup(destination)
-    click.echo(f"Copied {store.location} to {destination}")
+    admin.backup(app.client, destination)
+    click.echo(f"Copied {admin.location(app.client)} to {destination}")
 
 
 @click.command()
@@ -55,34 +46,27 @@ def backup(app: App, destination: Path) -> None:
 @with_app(creates=True)
 def migrate(app: App, source: str | None) -> None:
     """Make the store or bring its schema up to date, or move another into it."""
-    store = app.client.store
+    location = admin.location(app.client)
     if source is not None:
         return _move(App(source), app)
-    before = store.version()
-    store.settings()
-    after = store.version()
+    before, after = admin.migrate(app.client)
     if before == after:
-        click.echo(f"{store.location} is up to date, at schema version {after}")
+        click.echo(f"{location} is up to date, at schema version {after}")
     elif before:
-        click.echo(f"Migrated {store.location} from schema version {before} to {after}")
+        click.echo(f"Migrated {location} from schema version {before} to {after}")
     else:
-        click.echo(f"Made {store.location}, at schema version {after}")
+        click.echo(f"Made {location}, at schema version {after}")
 
 
 def _move(old: App, new: App) -> None:
-    source, destination = old.client.store, new.client.store
-    if not isinstance(source, SqliteStore) or isinstance(destination, SqliteStore):
+    if not admin.is_file(old.client) or admin.is_file(new.client):
         raise click.UsageError("--from takes a SQLite file, and needs --db postgresql://...")
-    # Here, because the driver is an extra.
-    from betimes.store.postgres import PostgresStore
-    from betimes.store.transfer import move
 
-    assert isinstance(destination, PostgresStore)
+    def copy_counter() -> None:
+        moving.copy(Database(old), Database(new), admin.store_id(old.client))
 
-    def carry_counter() -> None:
-        moving.copy(Database(old), Database(new), source.settings()["store_id"])
-
-    if (count := move(source, destination, carry_counter)) is None:
-        click.echo(f"{source.location} has been moved to {destination.location} already")
+    source, destination = admin.location(old.client), admin.location(new.client)
+    if (count := admin.move(old.client, new.client, copy_counter)) is None:
+        click.echo(f"{source} has been moved to {destination} already")
     else:
-        click.echo(f"Moved {count:,} jobs from {source.location} to {destination.location}")
+        click.echo(f"Moved {count:,} jobs from {source} to {destination}")

@@ -25,7 +25,7 @@ from betimes.counter.engine import Engine
 from betimes.counter.errors import CounterError
 from betimes.counter.sites import Site
 from betimes.web.access import Access, read_form
-from betimes.web.look import GUARDED, STYLE, Templates, static
+from betimes.web.rendering import GUARDED, STYLE, Templates, static
 
 log = logging.getLogger("betimes")
 

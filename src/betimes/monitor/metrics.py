@@ -1,10 +1,9 @@
-"""The store's figures in Prometheus's text format. Every node gives the same, for all of them."""
+"""Metrics in Prometheus's text format. They come from the store, so every node gives the same."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import accumulate
 
-from prometheus_client import generate_latest
 from prometheus_client.core import (
     CounterMetricFamily,
     GaugeMetricFamily,
@@ -15,7 +14,7 @@ from prometheus_client.registry import Collector
 
 from betimes.model.clock import SECOND
 from betimes.monitor import status, tallies
-from betimes.monitor.census import Census, Count
+from betimes.monitor.counts import JobCounts
 from betimes.store import Store, holds
 from betimes.store.rules import routes
 from betimes.store.stats import Tally
@@ -28,26 +27,23 @@ BOUNDS = {n * 10**power for power in range(1, 8) for n in (10, 25, 50)}
 
 
 class Metrics(Collector):
-    def __init__(self, store: Store, census: Census) -> None:
+    def __init__(self, store: Store, counts: JobCounts) -> None:
         self._store = store
-        self._census = census
-
-    def text(self) -> bytes:
-        return generate_latest(self)
+        self._counts = counts
 
     def collect(self) -> Iterator[Metric]:
-        store, count = self._store, self._census.latest()
+        store, counts = self._store, self._counts
         by_task: dict[str, list[Tally]] = defaultdict(list)
         for tally in store.stats.tallies(0):
             by_task[tally.task].append(tally)
         deliveries = tallies.sums(by_task.pop("", []))
-        everyone = status.members(store)
-        served = status.served(everyone)
+        workers = status.read_workers(store)
+        served = status.served_queues(workers)
         # A series that is there at zero lets Prometheus see its first increase.
-        tasks = sorted({*by_task, *map(tallies.label, (*served, *count.loads))})
+        tasks = sorted({*by_task, *map(tallies.label, (*served, *counts.queues))})
         yield from _attempts({task: tallies.sums(by_task[task]) for task in tasks})
-        yield from _jobs(count, tasks, served)
-        yield from _stages(everyone)
+        yield from _jobs(counts, tasks, served)
+        yield from _stages(workers)
 
         results = CounterMetricFamily(
             "betimes_webhook_deliveries", "Attempts to deliver a webhook.", labels=["result"]
@@ -55,10 +51,10 @@ class Metrics(Collector):
         for result in RESULTS:
             results.add_metric([result], deliveries[tallies.WEBHOOK + result])
         yield results
-        workers = _gauge("workers", "Registered worker processes.", "state")
-        for state, is_well in (("working", True), ("stuck", False)):
-            workers.add_metric([state], sum(each.is_well == is_well for each in everyone))
-        yield workers
+        gauge = _gauge("workers", "Registered worker processes.", "state")
+        for state, is_healthy in (("working", True), ("stuck", False)):
+            gauge.add_metric([state], sum(each.is_healthy == is_healthy for each in workers))
+        yield gauge
         yield GaugeMetricFamily(
             "betimes_holds", "Holds in force.", len(holds.read(store.settings()))
         )
@@ -82,16 +78,16 @@ def _attempts(by_task: dict[str, Counter[str]]) -> Iterator[Metric]:
     yield from (lateness, outcomes)
 
 
-def _jobs(count: Count, tasks: list[str], served: set[str]) -> Iterator[Metric]:
-    counts: dict[str, Counter[str]] = defaultdict(Counter)
+def _jobs(counts: JobCounts, tasks: list[str], served: set[str]) -> Iterator[Metric]:
+    totals: dict[str, Counter[str]] = defaultdict(Counter)
     overdue: Counter[str] = Counter()
-    for queue, load in count.loads.items():
-        counts[task := tallies.label(queue)] += load.counts
-        overdue[task] = max(overdue[task], count.overdue(load))
+    for queue, each in counts.queues.items():
+        totals[task := tallies.label(queue)] += each.by_state
+        overdue[task] = max(overdue[task], counts.overdue(each))
         if not routes.is_served(queue, served):
-            counts[task]["unserved"] += load.counts["due"]
-    for queue, each in count.retrying.items():
-        counts[tallies.label(queue)]["retrying"] += each.waiting + each.running
+            totals[task]["unserved"] += each.by_state["due"]
+    for queue, retries in counts.retrying.items():
+        totals[tallies.label(queue)]["retrying"] += retries.waiting + retries.running
     jobs = _gauge("jobs", "Jobs in the store.", "task", "state")
     backlog = _gauge("backlog_jobs", "Jobs that are due and have not started.", "task")
     unserved = _gauge("unserved_jobs", "Due jobs that no worker can run.", "task")
@@ -99,15 +95,15 @@ def _jobs(count: Count, tasks: list[str], served: set[str]) -> Iterator[Metric]:
     oldest = _gauge("oldest_overdue_seconds", "How long the first of the backlog is due.", "task")
     for task in tasks:
         for state in STATES:
-            jobs.add_metric([task, state], counts[task][state])
-        backlog.add_metric([task], counts[task]["due"])
-        unserved.add_metric([task], counts[task]["unserved"])
-        retrying.add_metric([task], counts[task]["retrying"])
+            jobs.add_metric([task, state], totals[task][state])
+        backlog.add_metric([task], totals[task]["due"])
+        unserved.add_metric([task], totals[task]["unserved"])
+        retrying.add_metric([task], totals[task]["retrying"])
         oldest.add_metric([task], overdue[task] / SECOND)
     yield from (jobs, backlog, unserved, retrying, oldest)
 
 
-def _stages(everyone: list[status.Member]) -> Iterator[Metric]:
+def _stages(workers: list[status.WorkerHealth]) -> Iterator[Metric]:
     gauges = {
         field: _gauge(f"stage_{name}", meaning, "task", "stage")
         for field, name, meaning in (
@@ -117,7 +113,7 @@ def _stages(everyone: list[status.Member]) -> Iterator[Metric]:
             ("queued", "queued_items", "Items in its queue."),
         )
     }
-    for task, stages in status.stages_by_task(everyone).items():
+    for task, stages in status.stages_by_task(workers).items():
         for stage in stages:
             for field, gauge in gauges.items():
                 gauge.add_metric([task, stage.name], getattr(stage, field))

@@ -1,4 +1,4 @@
-"""What a worker says of itself, and what all of them add up to."""
+"""The status that each worker stores about itself, and totals over all workers."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -26,7 +26,7 @@ class StageLoad(msgspec.Struct, frozen=True):
     rate: float
 
 
-# Nodes of two releases may read each other's, so a new field needs a default.
+# Nodes of two releases may read each other's statuses, so a new field needs a default.
 class Status(msgspec.Struct, frozen=True):
     host: str
     pid: int
@@ -41,39 +41,39 @@ class Status(msgspec.Struct, frozen=True):
     at: int = 0
 
 
-class Member(NamedTuple):
-    peer: WorkerRecord
+class WorkerHealth(NamedTuple):
+    record: WorkerRecord
     status: Status | None
     """None until its first report."""
-    is_well: bool
+    is_healthy: bool
 
 
-def members(store: Store) -> list[Member]:
+def read_workers(store: Store) -> list[WorkerHealth]:
     texts, found = store.stats.statuses(), []
-    for peer in store.workers():
-        status = msgspec.json.decode(texts.get(peer.id, "null"), type=Status | None)
-        is_well = status is None or (
-            not status.is_stuck and store.clock.now() - status.at < MAX_QUIET + peer.lease
+    for record in store.workers():
+        status = msgspec.json.decode(texts.get(record.id, "null"), type=Status | None)
+        is_healthy = status is None or (
+            not status.is_stuck and store.clock.now() - status.at < MAX_QUIET + record.lease
         )
-        found.append(Member(peer, status, is_well and not peer.exited))
+        found.append(WorkerHealth(record, status, is_healthy and not record.exited))
     return found
 
 
-def statuses(everyone: Iterable[Member]) -> list[Status]:
-    return [member.status for member in everyone if member.status and member.is_well]
+def statuses(workers: Iterable[WorkerHealth]) -> list[Status]:
+    return [worker.status for worker in workers if worker.status and worker.is_healthy]
 
 
-def served(everyone: Iterable[Member]) -> set[str]:
-    return {queue for member in everyone if member.is_well for queue in member.peer.serves}
+def served_queues(workers: Iterable[WorkerHealth]) -> set[str]:
+    return {queue for worker in workers if worker.is_healthy for queue in worker.record.serves}
 
 
-def stages_by_task(everyone: Iterable[Member]) -> dict[str, list[StageLoad]]:
+def stages_by_task(workers: Iterable[WorkerHealth]) -> dict[str, list[StageLoad]]:
     found: dict[str, dict[str, list[StageLoad]]] = defaultdict(lambda: defaultdict(list))
-    for status in statuses(everyone):
+    for status in statuses(workers):
         for task, stages in status.stages.items():
             for stage in stages:
                 found[task][stage.name].append(stage)
-    return {task: list(map(_together, found[task].values())) for task in sorted(found)}
+    return {task: list(map(_summed, found[task].values())) for task in sorted(found)}
 
 
 def bottleneck(stages: list[StageLoad]) -> StageLoad | None:
@@ -82,6 +82,6 @@ def bottleneck(stages: list[StageLoad]) -> StageLoad | None:
     return busiest if busiest.busy else None
 
 
-def _together(same: list[StageLoad]) -> StageLoad:
+def _summed(same: list[StageLoad]) -> StageLoad:
     names, *numbers = zip(*map(msgspec.structs.astuple, same), strict=True)
     return StageLoad(names[0], *map(sum, numbers))

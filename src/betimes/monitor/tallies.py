@@ -44,8 +44,9 @@ PERIODS = {
 
 
 def label(queue: str) -> str:
-    """A Python task's name. Callers choose webhooks' names and origins, so those all share one."""
-    return Route.of(queue).name if Route.of(queue).is_task else "(webhook)"
+    """A queue's label in metrics. Webhooks share one, since callers could make any number."""
+    route = Route.of(queue)
+    return route.name if route.is_task else "(webhook)"
 
 
 class Tallies:
@@ -88,7 +89,7 @@ class Tallies:
 
 
 def as_rows(amounts: Mapping[tuple[str, str], int], now: int) -> list[Tally]:
-    """For all time by task, and in each period's present slot for all tasks together."""
+    """The rows to add: each task's all-time totals, and all tasks' sums in each period's slot."""
     together: Counter[str] = Counter()
     for (_, name), amount in amounts.items():
         together[name] += amount
@@ -107,7 +108,7 @@ def sums(tallies: Iterable[Tally]) -> Counter[str]:
 
 
 def percentile(amounts: Counter[str], percent: float) -> float | None:
-    """Of lateness, in microseconds. Within its bucket, it is an estimate."""
+    """A percentile of lateness, in microseconds, interpolated within its bucket."""
     up_to = list(accumulate(amounts.get(name, 0) for name in BUCKETS))
     if not (rank := up_to[-1] * percent / 100):
         return None

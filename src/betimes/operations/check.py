@@ -4,19 +4,20 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from itertools import chain
 
+from betimes.client.client import Client
 from betimes.model.errors import InvalidJob
-from betimes.store import Record, Store
+from betimes.store import Record
 from betimes.store.bulk_update import pages
 from betimes.store.rules.routes import Route
 from betimes.tasks.task import BaseTask
 
-EXAMPLES = 5
+MAX_EXAMPLES = 5
 MAX_REASONS = 20
 """For each task. A reason can quote a payload, and so differ for every job."""
 
 
 @dataclass
-class Misfit:
+class Mismatch:
     task: str
     reason: str
     count: int = 0
@@ -25,12 +26,12 @@ class Misfit:
 
 
 def check_jobs(
-    store: Store, tasks: Iterable[BaseTask[...]], ignored: Collection[str] = ()
-) -> tuple[int, list[Misfit]]:
+    client: Client, tasks: Iterable[BaseTask[...]], ignored: Collection[str] = ()
+) -> tuple[int, list[Mismatch]]:
     """How many unfinished jobs of Python tasks there are, and those that could not run."""
     checked, by_name = 0, {name: task for task in tasks for name in task.names}
-    found: dict[str, dict[str, Misfit]] = {}
-    for record in chain.from_iterable(pages(store)):
+    found: dict[str, dict[str, Mismatch]] = {}
+    for record in chain.from_iterable(pages(client.store)):
         is_python = Route.of(record.queue).is_task
         if record.finished_at is not None or not is_python or record.task in ignored:
             continue
@@ -39,10 +40,10 @@ def check_jobs(
             reasons = found.setdefault(record.task, {})
             if reason not in reasons and len(reasons) >= MAX_REASONS:
                 reason = "other payloads that do not fit"
-            misfit = reasons.setdefault(reason, Misfit(record.task, reason))
-            misfit.count += 1
-            misfit.ids = [record.id, *misfit.ids[: EXAMPLES - 1]]
-    return checked, [misfit for task in sorted(found) for misfit in found[task].values()]
+            mismatch = reasons.setdefault(reason, Mismatch(record.task, reason))
+            mismatch.count += 1
+            mismatch.ids = [record.id, *mismatch.ids[: MAX_EXAMPLES - 1]]
+    return checked, [mismatch for task in sorted(found) for mismatch in found[task].values()]
 
 
 def _fault(task: BaseTask[...] | None, record: Record) -> str | None:

@@ -1,4 +1,4 @@
-"""Looking jobs up and changing them: `app.jobs` and `app.ajobs`."""
+"""The Python front of the operations on jobs: `app.jobs` and `app.ajobs`."""
 
 import asyncio
 import builtins
@@ -10,21 +10,18 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, Unpack
 
 from betimes.client.client import Client
 from betimes.client.connections import Connection
-from betimes.client.job_options import check_integer, check_name
+from betimes.client.job_options import check_integer
 from betimes.model.clock import SECOND
-from betimes.model.errors import InvalidJob, JobNotFound, shown
+from betimes.model.errors import shown
 from betimes.model.job import Job, Ref, State
 from betimes.model.times import Duration, duration
-from betimes.operations.filters import Where, check_filter, rescheduling, sweep
-from betimes.store import CallerConnection, Control, Filter, Record, apply
-from betimes.store.filters import Search
-from betimes.store.records import MAX_ID
-from betimes.store.rules import controls
+from betimes.operations import controls, queries, writes
+from betimes.operations.controls import NO_TIMING, Timing, Where
+from betimes.operations.queries import MAX_PAGE, check_filter
+from betimes.store.records import MAX_ID, Record
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-MAX_PAGE = 1_000
 
 
 class Jobs:
@@ -43,8 +40,7 @@ class Jobs:
 
     def get(self, ref: Ref, *, connection: Connection = None) -> Job:
         """The job as it is now."""
-        caller = self._client.caller_connection(connection, writes=False)
-        return self._found(ref, self._client.store.get(check_ref(ref), caller))
+        return self._job(queries.get(self._client, ref, connection))
 
     def list(
         self,
@@ -61,13 +57,12 @@ class Jobs:
         """The jobs that match, newest first. To page, pass the last job's id as `cursor`."""
         where = check_filter(key=key, key_prefix=key_prefix, lane=lane, task=task, state=state)
         wanted = MAX_ID if limit is None else check_integer("limit", limit, 1, MAX_ID)
-        caller = self._client.caller_connection(connection, writes=False)
         found: builtins.list[Job] = []
         while True:
-            page, cursor = read_page(
-                self._client, where, min(wanted - len(found), MAX_PAGE), cursor, caller
-            )
-            found += page
+            size = min(wanted - len(found), MAX_PAGE)
+            records, cursor = queries.page(self._client, where, size, cursor, connection)
+            now = self._client.now()
+            found += [record.job(now) for record in records]
             if cursor is None or len(found) == wanted:
                 return found
 
@@ -83,22 +78,14 @@ class Jobs:
     ) -> int:
         """How many jobs match."""
         where = check_filter(key=key, key_prefix=key_prefix, lane=lane, task=task, state=state)
-        return self._client.store.count(
-            where, self._client.caller_connection(connection, writes=False)
-        )
+        return queries.count(self._client, where, connection)
 
     def oldest(
         self, *, task: str | None = None, lane: str | None = None, connection: Connection = None
     ) -> Job | None:
         """The first that was added of the scheduled and running jobs that match, if any."""
-        store, caller = self._client.store, self._client.caller_connection(connection, writes=False)
-        search = Search(
-            check_filter(task=task, lane=lane), ("scheduled", "running"), MAX_ID, "", 0, 1
-        )
-        while found := store.find(search, caller):
-            if record := store.get(found[0][1], caller):
-                return record.job(self._client.now())
-        return None
+        record = queries.oldest(self._client, check_filter(task=task, lane=lane), connection)
+        return None if record is None else self._job(record)
 
     def wait(self, ref: Ref, timeout: Duration | None = None) -> Job:
         """Return the job once it is done, failed or cancelled, or raise TimeoutError."""
@@ -114,7 +101,7 @@ class Jobs:
 
         The returned job's `remaining` is the time that was left.
         """
-        return self._change(ref, controls.cancel, connection)
+        return self._on_one("cancel", ref, connection)
 
     def reschedule(
         self,
@@ -130,29 +117,27 @@ class Jobs:
         A negative shift brings it forward, at most to now. A paused job stays paused, with a new
         remainder.
         """
-        caller = self._client.caller_connection(connection, writes=False)
-        now = 0 if shift is not None else self._client.store.now(caller)
-        return self._change(ref, rescheduling(delay, at, shift, now), connection)
+        return self._on_one("reschedule", ref, connection, Timing(delay, at, shift))
 
     def pause(self, ref: Ref, *, connection: Connection = None) -> Job:
         """Freeze a scheduled job's countdown, or raise `TooLate`."""
-        return self._change(ref, controls.pause, connection)
+        return self._on_one("pause", ref, connection)
 
     def resume(self, ref: Ref, *, connection: Connection = None) -> Job:
         """Continue a paused job's countdown."""
-        return self._change(ref, controls.resume, connection)
+        return self._on_one("resume", ref, connection)
 
     def retry(self, ref: Ref, *, connection: Connection = None) -> Job:
         """Run a failed job again now, with all its attempts."""
-        return self._change(ref, controls.retry, connection)
+        return self._on_one("retry", ref, connection)
 
     def delete(self, ref: Ref, *, connection: Connection = None) -> Job:
         """Remove a job for good, and return it as it was. A running one raises `TooLate`."""
-        return self._change(ref, controls.delete, connection)
+        return self._on_one("delete", ref, connection)
 
     def cancel_all(self, *, connection: Connection = None, **where: Unpack[Where]) -> int:
         """Cancel the waiting jobs that match. It needs at least one field to match."""
-        return self._sweep("cancel", where, connection)
+        return self._on_all("cancel", where, connection)
 
     def reschedule_all(
         self,
@@ -164,37 +149,40 @@ class Jobs:
         **where: Unpack[Where],
     ) -> int:
         """Move the waiting jobs that match."""
-        return self._sweep("reschedule", where, connection, delay, at, shift)
+        return self._on_all("reschedule", where, connection, Timing(delay, at, shift))
 
     def pause_all(self, *, connection: Connection = None, **where: Unpack[Where]) -> int:
         """Freeze the countdowns of the scheduled jobs that match."""
-        return self._sweep("pause", where, connection)
+        return self._on_all("pause", where, connection)
 
     def resume_all(self, *, connection: Connection = None, **where: Unpack[Where]) -> int:
         """Continue the countdowns of the paused jobs that match."""
-        return self._sweep("resume", where, connection)
+        return self._on_all("resume", where, connection)
 
     def retry_all(self, *, connection: Connection = None, **where: Unpack[Where]) -> int:
         """Run the failed jobs that match again."""
-        return self._sweep("retry", where, connection)
+        return self._on_all("retry", where, connection)
 
     def delete_all(self, *, connection: Connection = None, **where: Unpack[Where]) -> int:
-        """Remove the jobs that match, but for running ones. It needs at least one field."""
-        return self._sweep("delete", where, connection)
+        """Remove the jobs that match, except running ones. It needs at least one field."""
+        return self._on_all("delete", where, connection)
 
-    def _change(self, ref: Ref, control: Control, connection: Connection) -> Job:
-        ref, caller = check_ref(ref), self._client.caller_connection(connection, writes=True)
-        return self._found(ref, apply.change(self._client.store, ref, control, caller))
+    def _on_one(
+        self, verb: str, ref: Ref, connection: Connection, timing: Timing = NO_TIMING
+    ) -> Job:
+        write = controls.on_one(self._client, verb, ref, timing, connection)
+        return self._job(self._run(write, connection))
 
-    def _sweep(self, verb: str, where: Where, connection: Connection, *timing: Any) -> int:
-        checked = sweep(verb, where, self._client.stamp(), *timing)
-        return checked.run(
-            self._client.store, self._client.caller_connection(connection, writes=True)
-        )
+    def _on_all(
+        self, verb: str, where: Where, connection: Connection, timing: Timing = NO_TIMING
+    ) -> int:
+        return self._run(controls.on_all(self._client, verb, where, timing), connection)
 
-    def _found(self, ref: Ref, record: Record | None) -> Job:
-        if record is None:
-            raise not_found(ref)
+    def _run(self, write: writes.Write[R], connection: Connection) -> R:
+        caller = self._client.caller_connection(connection, writes=True)
+        return writes.run(self._client, write, caller)
+
+    def _job(self, record: Record) -> Job:
         return record.job(self._client.now())
 
 
@@ -245,39 +233,8 @@ class AsyncJobs:
         return job
 
 
-def read_page(
-    client: Client,
-    where: Filter,
-    limit: int,
-    cursor: int | None,
-    caller: CallerConnection | None = None,
-) -> tuple[list[Job], int | None]:
-    """One page of bounded size, and the cursor of the next if there is one."""
-    check_integer("limit", limit, 1, MAX_PAGE)
-    before = MAX_ID if cursor is None else check_integer("cursor", cursor, 1, MAX_ID)
-    records, more = client.store.page(where, before, limit, caller)
-    now = client.now()
-    return [record.job(now) for record in records], records[-1].id if more else None
-
-
-def check_ref(ref: Ref) -> Ref:
-    if isinstance(ref, str):
-        return check_name("key", ref)
-    if not isinstance(ref, int) or isinstance(ref, bool):
-        raise InvalidJob(f"a job is named by its id (int) or its key (str), not {shown(ref)}")
-    if not 0 < ref <= MAX_ID:
-        raise not_found(ref)
-    return ref
-
-
-def not_found(ref: Ref) -> JobNotFound:
-    if isinstance(ref, int):
-        return JobNotFound(f"no job has the id {shown(ref)}")
-    return JobNotFound(f"no job has the key {shown(ref)}{'; an id is an int' * ref.isdigit()}")
-
-
 def _pauses(ref: Ref, timeout: Duration | None) -> Iterator[float]:
-    """The sleeps between looks at a job: short at first, since most waits are."""
+    """The sleeps between polls of a job: short at first, since most waits are."""
     seconds = float("inf") if timeout is None else duration("timeout", timeout) / SECOND
     deadline = time.monotonic() + seconds
     pause = 0.001

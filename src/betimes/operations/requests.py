@@ -1,4 +1,4 @@
-"""Jobs that arrive as text, over HTTP or from the command line: where each one goes."""
+"""Checks the jobs that arrive over HTTP or from the command line, and chooses their queues."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ from betimes.model.errors import InvalidJob, shown
 from betimes.model.job import IfExists
 from betimes.model.times import parse_duration, parse_instant
 from betimes.store import NewJob
-from betimes.store.rules.routes import Kind
+from betimes.store.rules.routes import Kind, Route
 from betimes.tasks import registry
 from betimes.tasks.arguments import Codec
 from betimes.tasks.task import BaseTask
@@ -40,12 +40,13 @@ class JobRequest(msgspec.Struct, forbid_unknown_fields=True, gc=False):
 @dataclass(frozen=True)
 class JobRouter:
     tasks: Mapping[str, tuple[Target, Codec | None]]
-    """The Python tasks on offer. Without its codec, a payload is checked only when it runs."""
+    """The Python tasks that may be enqueued. With no codec, a payload is checked as it runs."""
     rules: Sequence[addresses.Rule] = ()
-    """The private addresses that this server allows. Its jobs take these along."""
+    """The private addresses that this server allows. They are stored with each of its jobs."""
     forward: str | None = None
-    withheld: frozenset[str] = field(default_factory=frozenset)
-    elsewhere: Callable[[], Mapping[str, registry.RegisteredTask]] = dict
+    withheld: frozenset[str] = frozenset()
+    """The names of the tasks that have `http=False`."""
+    live_tasks: Callable[[], Mapping[str, registry.RegisteredTask]] = dict
     """The tasks that workers serve, which may be on other nodes."""
     policy: Policy | StoredPolicy = field(default_factory=Policy)
 
@@ -72,12 +73,16 @@ class JobRouter:
             payload = arguments.from_text(text)
         return options.new_job(target, payload, now)
 
+    def lacks_code_for(self, job: NewJob) -> bool:
+        """Whether a job is of a Python task that only other nodes have."""
+        return job.task not in self.tasks and Route.of(job.queue).is_task
+
     def _route(self, request: JobRequest) -> tuple[Target, Codec | None]:
         if request.url is not None:
             name = "webhook" if request.task is None else check_name("task", request.task)
             url = addresses.parse_url("url", request.url)
             rules = addresses.rules_for(self.rules, url)
-            self._check_reach("url", url, rules)
+            self._check_allowed("url", url, rules)
             queue, allowed = Kind.URL.queue(addresses.origin(url)), addresses.format_rules(rules)
             return Target(queue, name, request.url, allowed_hosts=allowed or None), None
         if request.task is None:
@@ -85,22 +90,22 @@ class JobRouter:
         if found := self.tasks.get(request.task):
             return found
         name = check_name("task", request.task)
-        served = self.elsewhere()
-        offer = served.get(name)
-        if name in self.withheld or (not offer.http if offer else self.forward is None):
-            names = {*self.tasks, *(name for name in served if served[name].http)} - self.withheld
+        live = self.live_tasks()
+        registered = live.get(name)
+        if name in self.withheld or (not registered.http if registered else self.forward is None):
+            names = {*self.tasks, *(name for name in live if live[name].http)} - self.withheld
             known = ", ".join(sorted(names)) or "none (start the server with an app)"
             raise InvalidJob(f"task {shown(name)} is unknown; the tasks are: {known}")
-        if offer is not None:
-            return offer.target, None
+        if registered is not None:
+            return registered.target, None
         assert self.forward is not None
         if self.forward == "-":
             return Target(Kind.PRINT, name), None
         url = addresses.parse_url("--forward", self.forward)
-        self._check_reach("--forward", url, addresses.EVERYWHERE)
+        self._check_allowed("--forward", url, addresses.EVERYWHERE)
         return Target(Kind.FORWARD.queue(addresses.origin(url)), name, self.forward), None
 
-    def _check_reach(self, source: str, url: URL, rules: Sequence[addresses.Rule]) -> None:
+    def _check_allowed(self, source: str, url: URL, rules: Sequence[addresses.Rule]) -> None:
         """Refuse a webhook whose delivery is sure to be refused."""
         if reason := self.policy.refusal(rules, url):
             raise InvalidJob(f"{source}: {reason}")
@@ -132,7 +137,9 @@ def cli_router(client: Client, defined: Collection[BaseTask[...]]) -> JobRouter:
     settings = client.store.settings()
     tasks: dict[str, tuple[Target, Any]] = {
         name: (task.target, task.arguments) for task in defined for name in task.names
-    } or {name: (offer.target, None) for name, offer in registry.announced(settings).items()}
+    } or {
+        name: (registered.target, None) for name, registered in registry.announced(settings).items()
+    }
     return JobRouter(tasks, policy=Policy.of(settings))
 
 

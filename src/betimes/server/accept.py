@@ -7,7 +7,7 @@ requests in a row keeps its code in the processor's caches, which halves its cos
 import asyncio
 import codecs
 import copy
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import msgspec
@@ -17,14 +17,13 @@ from betimes.client.client import Client
 from betimes.model import payloads
 from betimes.model.errors import Contended, InvalidJob, StoreBusy, TooLarge
 from betimes.model.job import for_json
+from betimes.operations import writes
 from betimes.operations.requests import JobRequest, JobRouter
 from betimes.server.idempotency import IdempotencyKey
 from betimes.server.problems import Refusal
 from betimes.server.query import only, parse_query
 from betimes.server.replies import Reply
-from betimes.store import Accepted, IdempotentAdd, NewJob
-from betimes.store.rules.admission import Answer, Request
-from betimes.store.rules.routes import Kind, Route
+from betimes.store.records import Accepted, NewJob
 
 MAX_JOBS = 100_000
 
@@ -36,7 +35,6 @@ _LONG_FIELDS = frozenset({"task", "url", "payload", "if_exists", "priority", "at
 
 _Read = Callable[[bytes, int], list[NewJob]]
 _Render = Callable[[list[Accepted], int], Reply]
-_Add = Callable[[list[Request]], Sequence[Answer | Exception]]
 _Call = tuple[_Read, _Render, bytes, int, IdempotencyKey | None]
 
 
@@ -44,67 +42,63 @@ class Acceptor:
     def __init__(self, client: Client, router: JobRouter) -> None:
         self._client = client
         self._router = router
-        self._ferry: AsyncBatcher[_Call, Reply] = AsyncBatcher(
-            lambda calls: self._accept(calls, client.commits.add_each)
-        )
+        self._batcher: AsyncBatcher[_Call, Reply] = AsyncBatcher(self._accept)
 
     def short_form(
-        self, query: bytes, body: bytes, headers: dict[bytes, bytes], name: IdempotencyKey | None
+        self, query: bytes, body: bytes, headers: dict[bytes, bytes], key: IdempotencyKey | None
     ) -> Awaitable[Reply]:
         if b"prefetch" in headers.get(b"sec-purpose", b""):
             raise Refusal(403, "forbidden", "a browser's prefetch must not add a job")
         if body:
             _check_form(body, headers)
             query += b"&" + body
-        return self._submit(self._read_short, _render_short, query, name)
+        return self._submit(self._read_short, _render_short, query, key)
 
-    def json(self, body: bytes, name: IdempotencyKey | None) -> Awaitable[Reply]:
+    def json(self, body: bytes, key: IdempotencyKey | None) -> Awaitable[Reply]:
         body = body.removeprefix(codecs.BOM_UTF8)
         if body.lstrip().startswith(b"["):
-            return self._submit(self._read_array, _render_array, body, name)
-        return self._submit(self._read_one, _render_one, body, name)
+            return self._submit(self._read_array, _render_array, body, key)
+        return self._submit(self._read_one, _render_one, body, key)
 
     def _submit(
-        self, read: _Read, render: _Render, data: bytes, name: IdempotencyKey | None
+        self, read: _Read, render: _Render, data: bytes, key: IdempotencyKey | None
     ) -> Awaitable[Reply]:
-        return self._carry((read, render, data, self._client.stamp(), name))
+        return self._reply_to((read, render, data, self._client.stamp(), key))
 
-    async def _carry(self, call: _Call) -> Reply:
+    async def _reply_to(self, call: _Call) -> Reply:
         if len(call[2]) <= _BATCHED_BYTES:
             with suppress(Contended):
-                return await self._ferry.submit(call)
-        return await asyncio.to_thread(self._accept_alone, call)
-
-    def _accept_alone(self, call: _Call) -> Reply:
-        [reply] = self._accept([call], self._client.commits.add_apart)
+                return await self._batcher.submit(call)
+        [reply] = await asyncio.to_thread(self._accept, [call], alone=True)
         if isinstance(reply, Exception):
             raise reply
         return reply
 
-    def _accept(self, calls: list[_Call], add: _Add) -> list[Reply | Exception]:
-        requests: list[Request | Exception] = []
-        for read, render, data, arrived_at, name in calls:
+    def _accept(self, calls: list[_Call], *, alone: bool = False) -> list[Reply | Exception]:
+        additions: list[writes.Addition | Exception] = []
+        for read, render, data, arrived_at, key in calls:
             try:
-                jobs = read(data, arrived_at)
-                requests.append(jobs if name is None else IdempotentAdd(jobs, name.once(render)))
+                additions.append(
+                    (read(data, arrived_at), None if key is None else key.call(render))
+                )
             except StoreBusy as error:
-                # To try the store again would double the wait of these, and of those behind them.
+                # Fail the whole batch: each further try of the store would make all wait again.
                 return [copy.copy(error) for _ in calls]
             except Exception as error:
-                requests.append(error)
-        valid = [request for request in requests if not isinstance(request, Exception)]
-        stored = iter(add(valid) if valid else ())
+                additions.append(error)
+        valid = [each for each in additions if not isinstance(each, Exception)]
+        stored = iter(writes.add_each(self._client, valid, alone=alone) if valid else ())
         now = self._client.now()
         replies: list[Reply | Exception] = []
-        for (_, render, _, _, name), request in zip(calls, requests, strict=True):
-            answer = request if isinstance(request, Exception) else next(stored)
+        for (_, render, _, _, key), addition in zip(calls, additions, strict=True):
+            answer = addition if isinstance(addition, Exception) else next(stored)
             if isinstance(answer, list):
                 replies.append(render(answer, now))
             elif isinstance(answer, Exception):
                 replies.append(answer)
             else:
-                assert name is not None
-                replies.append(name.answer(answer))
+                assert key is not None
+                replies.append(key.reply(answer))
         return replies
 
     def _read_short(self, query: bytes, now: int) -> list[NewJob]:
@@ -135,7 +129,7 @@ class Acceptor:
                         "send JSON to POST /v1/jobs instead"
                     )
         job = self._router.new_job(request, now, values)
-        if arguments is None and values and Route.of(job.queue).kind is Kind.TASK:
+        if values and self._router.lacks_code_for(job):
             raise InvalidJob(
                 f"this node lacks the code of task {job.task}, so it cannot give the parameters "
                 "their types; send JSON to POST /v1/jobs instead"

@@ -1,4 +1,4 @@
-"""The front door: access rules, then the hot routes, then the router."""
+"""The ASGI application: it checks access, then tries the routes that accept jobs, then the rest."""
 
 import asyncio
 import logging
@@ -10,20 +10,19 @@ from starlette.types import Receive, Scope, Send
 
 from betimes.app import App
 from betimes.model.errors import BetimesError, InvalidJob
-from betimes.monitor.census import Census
+from betimes.monitor.overview import Monitor
 from betimes.monitor.pulse import Pulse
-from betimes.monitor.tallies import PERIODS
+from betimes.operations import writes
 from betimes.operations.requests import JobRouter
 from betimes.server import access, openapi
 from betimes.server.accept import Acceptor
-from betimes.server.controls import control_routes
-from betimes.server.health import watch_routes
-from betimes.server.idempotency import name_of
+from betimes.server.control_routes import control_routes
+from betimes.server.health import health_routes
+from betimes.server.idempotency import idempotency_key_of
 from betimes.server.problems import Refusal, problem
-from betimes.server.read_routes import job_routes
+from betimes.server.read_routes import read_routes
 from betimes.server.replies import read_body
 from betimes.server.ui import Dashboard
-from betimes.store.idempotency import UNDER_WAY
 from betimes.web.uploads import STALLED, Uploads
 
 log = logging.getLogger("betimes")
@@ -36,16 +35,16 @@ class Server:
         self, app: App, router: JobRouter, token: str | None, pulse: Callable[[], Pulse | None]
     ) -> None:
         self._token = token.encode() if token else None
-        self._store = store = app.client.store
+        self._client = app.client
         self._acceptor = Acceptor(app.client, router)
-        censuses = {name: Census(store, period) for name, period in PERIODS.items()}
-        self._dashboard = Dashboard(app, token, censuses).application()
+        monitor = Monitor(app.client)
+        self._dashboard = Dashboard(app.client, token, monitor).application()
         stalled = problem(Refusal(408, "timeout", STALLED, connection="close"))
         self._uploads = Uploads(self._answer, stalled)
         self._routes = [
             *control_routes(app),
-            *job_routes(app),
-            *watch_routes(store, next(iter(censuses.values())), pulse, openapi.describe()),
+            *read_routes(app),
+            *health_routes(app.client, monitor, pulse, openapi.describe()),
         ]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -75,23 +74,25 @@ class Server:
         if method not in ("POST", "DELETE") and path != "/":
             return await self._route(scope, receive, send)
         body = await read_body(headers, receive) if method == "POST" else b""
-        name = name_of(scope, headers, body)
+        key = idempotency_key_of(scope, headers, body)
         try:
             if path == "/" and method in ("GET", "POST"):
-                reply = await self._acceptor.short_form(scope["query_string"], body, headers, name)
+                reply = await self._acceptor.short_form(scope["query_string"], body, headers, key)
             elif path == "/v1/jobs" and method == "POST":
                 if scope["query_string"]:
                     raise Refusal(400, "invalid", "a job's fields go in the body, not in the query")
-                reply = await self._acceptor.json(body, name)
+                reply = await self._acceptor.json(body, key)
             else:
-                state = {"body": body, "name": name}
+                state = {"body": body, "idempotency_key": key}
                 return await self._route({**scope, "state": state}, receive, send)
         except InvalidJob:
             # Another node, or this one before a deploy, may have found the request valid.
-            receipt = await asyncio.to_thread(self._store.receipt, name.key) if name else None
-            if not name or not receipt or receipt.status == UNDER_WAY:
+            if key is None:
                 raise
-            reply = name.answer(receipt)
+            stored = await asyncio.to_thread(writes.finished_response, self._client, key.key)
+            if stored is None:
+                raise
+            reply = key.reply(stored)
         await reply(scope, receive, send)
 
     async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:

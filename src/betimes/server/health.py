@@ -1,4 +1,4 @@
-"""The routes that tell of the server: its health, its metrics and its API."""
+"""The routes that describe the server: its health, its metrics and its API."""
 
 import asyncio
 from collections.abc import Callable
@@ -8,31 +8,32 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from betimes.client.client import Client
 from betimes.model.errors import StoreError
-from betimes.monitor.census import Census
-from betimes.monitor.metrics import MEDIA_TYPE, Metrics
+from betimes.monitor.metrics import MEDIA_TYPE
+from betimes.monitor.overview import Monitor
 from betimes.monitor.pulse import Pulse
+from betimes.operations import admin
 from betimes.server.problems import Refusal
 from betimes.server.replies import Reply
-from betimes.store import Store
 
 
-def watch_routes(
-    store: Store, census: Census, pulse: Callable[[], Pulse | None], description: dict[str, Any]
+def health_routes(
+    client: Client, monitor: Monitor, pulse: Callable[[], Pulse | None], description: dict[str, Any]
 ) -> list[Route]:
     async def health(request: Request) -> Reply:
         try:
-            settings = await asyncio.to_thread(store.settings)
+            store_id = await asyncio.to_thread(admin.store_id, client)
         except StoreError:
             # This path needs no token, so it does not say where the store is.
             raise StoreError("the store is unavailable; other paths say why") from None
         if (worker := pulse()) and worker.has_stopped():
             detail = "this server's worker has not been able to look for jobs for a whole lease"
             raise Refusal(503, "worker_stuck", detail)
-        return Reply({"status": "ok", "store": settings["store_id"]})
+        return Reply({"status": "ok", "store": store_id})
 
     async def metrics(request: Request) -> Response:
-        text = await asyncio.to_thread(Metrics(store, census).text)
+        text = await asyncio.to_thread(monitor.metrics)
         return Response(text, 200, {"cache-control": "no-store"}, MEDIA_TYPE)
 
     async def openapi(request: Request) -> Reply:

@@ -11,7 +11,7 @@ from starlette.types import Scope
 from betimes.model.errors import BetimesError, InvalidJob, shown
 from betimes.server.problems import Refusal, problem
 from betimes.server.replies import Reply
-from betimes.store import IdempotentCall, StoredResponse
+from betimes.store.idempotency import IdempotentCall, StoredResponse
 
 T = TypeVar("T")
 
@@ -26,16 +26,16 @@ class IdempotencyKey(msgspec.Struct, frozen=True, gc=False):
     key: str
     digest: bytes
 
-    def once(self, render: Callable[[T, int], Reply]) -> IdempotentCall[T]:
-        def record(result: T | BetimesError, now: int) -> tuple[int, bytes]:
+    def call(self, render: Callable[[T, int], Reply]) -> IdempotentCall[T]:
+        def to_store(result: T | BetimesError, now: int) -> tuple[int, bytes]:
             reply = problem(result) if isinstance(result, BetimesError) else render(result, now)
             return reply.status, reply.json
 
-        return IdempotentCall(self.key, self.digest, record)
+        return IdempotentCall(self.key, self.digest, to_store)
 
-    def answer(self, receipt: StoredResponse) -> Reply:
-        if receipt.digest == self.digest:
-            return Reply(msgspec.Raw(receipt.body), receipt.status)
+    def reply(self, stored: StoredResponse) -> Reply:
+        if stored.digest == self.digest:
+            return Reply(msgspec.Raw(stored.body), stored.status)
         detail = (
             f"the Idempotency-Key {shown(self.key)} was used for another request; "
             "give each request a key of its own"
@@ -43,7 +43,9 @@ class IdempotencyKey(msgspec.Struct, frozen=True, gc=False):
         return problem(Refusal(422, "idempotency_key_reused", detail))
 
 
-def name_of(scope: Scope, headers: dict[bytes, bytes], body: bytes) -> IdempotencyKey | None:
+def idempotency_key_of(
+    scope: Scope, headers: dict[bytes, bytes], body: bytes
+) -> IdempotencyKey | None:
     if (key := headers.get(b"idempotency-key")) is None:
         return None
     if not _KEY.fullmatch(key):

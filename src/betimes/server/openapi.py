@@ -9,9 +9,9 @@ from betimes.client.job_options import MAX_ATTEMPTS, MAX_NAME
 from betimes.model.clock import SECOND
 from betimes.model.job import Job
 from betimes.model.times import MAX_DELAY
-from betimes.operations.jobs import MAX_PAGE
+from betimes.operations.queries import MAX_PAGE
 from betimes.operations.requests import JobRequest
-from betimes.server.controls import (
+from betimes.server.control_routes import (
     ControlRequest,
     Count,
     HoldRequest,
@@ -104,8 +104,8 @@ def describe() -> Json:
             field.update(_FIELDS.get(name, {}))
             if name in ("task", "key", "key_prefix", "lane"):
                 field.update(_NAME)
-    giving_back = {"type": "boolean", "default": False, "description": "Give back the time held."}
-    schemas["ReleaseRequest"]["properties"]["shift"] = giving_back
+    shift = {"type": "boolean", "default": False, "description": "Give back the time held."}
+    schemas["ReleaseRequest"]["properties"]["shift"] = shift
     for name, fields in _ONE_OF.items():
         schemas[name]["allOf"] = [{"oneOf": list(map(_given, choices))} for choices in fields]
     schemas["JobRequest"] |= {

@@ -1,4 +1,4 @@
-"""The routes that read jobs."""
+"""The routes that list jobs, and get or delete one by its id."""
 
 import asyncio
 
@@ -10,13 +10,10 @@ from betimes.app import App
 from betimes.model import payloads
 from betimes.model.errors import InvalidJob, JobNotFound, shown
 from betimes.model.job import State, for_json
-from betimes.operations.filters import check_filter
-from betimes.operations.jobs import read_page
-from betimes.server.controls import change
+from betimes.operations import controls, queries
+from betimes.server.control_routes import render_job, respond
 from betimes.server.query import only, parse_query
 from betimes.server.replies import Reply
-from betimes.store import Filter
-from betimes.store.rules import controls
 
 
 class ListRequest(msgspec.Struct, forbid_unknown_fields=True):
@@ -29,7 +26,7 @@ class ListRequest(msgspec.Struct, forbid_unknown_fields=True):
     cursor: int | None = None
 
 
-def job_routes(app: App) -> list[Route]:
+def read_routes(app: App) -> list[Route]:
     async def listing(request: Request) -> Reply:
         values = parse_query(request.scope["query_string"])
         # An empty value is no filter, as when a form is sent with a field left blank.
@@ -38,12 +35,14 @@ def job_routes(app: App) -> list[Route]:
             asked = msgspec.convert(given, ListRequest, strict=False)
         except msgspec.ValidationError as error:
             raise InvalidJob(f"the query: {payloads.explain(error)}") from None
-        where = check_filter(**{name: getattr(asked, name) for name in Filter.__struct_fields__})
+        fields = msgspec.structs.asdict(asked)
+        limit, after = fields.pop("limit"), fields.pop("cursor")
 
         def page() -> Reply:
-            jobs, cursor = read_page(app.client, where, asked.limit, asked.cursor)
-            following = None if cursor is None else str(cursor)
-            return Reply({"jobs": [for_json(job) for job in jobs], "next": following})
+            records, cursor = queries.page(app.client, queries.check_filter(**fields), limit, after)
+            now = app.client.now()
+            jobs = [for_json(record.job(now)) for record in records]
+            return Reply({"jobs": jobs, "next": None if cursor is None else str(cursor)})
 
         return await asyncio.to_thread(page)
 
@@ -52,7 +51,8 @@ def job_routes(app: App) -> list[Route]:
         if not (text.isascii() and text.isdigit() and len(text) < 20):
             raise JobNotFound(f"no job has the id {shown(text)}; find keys at /v1/jobs?key=")
         if request.method == "DELETE":
-            return await asyncio.to_thread(change, app, request, int(text), controls.delete)
+            write = controls.on_one(app.client, "delete", int(text))
+            return await asyncio.to_thread(respond, app, request, write, render_job)
         return Reply(for_json(await app.ajobs.get(int(text))))
 
     return [

@@ -5,20 +5,19 @@ no server's start changes what another's jobs may reach.
 """
 
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from yarl import URL
 
-from betimes.model.errors import InvalidJob
 from betimes.store import Store
 from betimes.webhooks import addresses
-from betimes.webhooks.addresses import Address, Rule, format_rules, parse_rules
+from betimes.webhooks.addresses import Address, Rule, parse_rules
 
 FRESH_SECONDS = 0.25
 
-_ALLOWED = "allow_hosts"
-_WITHDRAWN = "withdrawn_hosts"
+ALLOWED = "allow_hosts"
+WITHDRAWN = "withdrawn_hosts"
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class Policy:
 
     @classmethod
     def of(cls, settings: Mapping[str, str | None]) -> "Policy":
-        return cls(parse_rules(settings.get(_ALLOWED)), parse_rules(settings.get(_WITHDRAWN)))
+        return cls(parse_rules(settings.get(ALLOWED)), parse_rules(settings.get(WITHDRAWN)))
 
     def refusal(
         self, own: Sequence[Rule], url: URL, candidates: Sequence[Address] | None = None
@@ -84,48 +83,6 @@ class StoredPolicy:
         self._policy = Policy.of(self._store.settings())
         self._read_at = time.monotonic()
         return self._policy.refusal(own, url)
-
-
-def allow(store: Store, rules: Iterable[Rule]) -> Policy:
-    def change(policy: Policy, rule: Rule) -> Policy:
-        policy = policy.without(rule)
-        if wider := policy.withdrawal_of(rule):
-            raise InvalidJob(
-                f"{rule} is part of {wider}, which has been withdrawn; "
-                f"first run `betimes hosts forget {wider}`"
-            )
-        return Policy((*policy.allowed, rule), policy.withdrawn)
-
-    return _update(store, rules, change)
-
-
-def withdraw(store: Store, rules: Iterable[Rule]) -> Policy:
-    def change(policy: Policy, rule: Rule) -> Policy:
-        policy = policy.without(rule)
-        return Policy(policy.allowed, (*policy.withdrawn, rule))
-
-    return _update(store, rules, change)
-
-
-def forget(store: Store, rules: Iterable[Rule]) -> Policy:
-    def change(policy: Policy, rule: Rule) -> Policy:
-        if (changed := policy.without(rule)) == policy:
-            raise InvalidJob(f"{rule} is not in the store's list; see `betimes hosts list`")
-        return changed
-
-    return _update(store, rules, change)
-
-
-def _update(
-    store: Store, rules: Iterable[Rule], change: Callable[[Policy, Rule], Policy]
-) -> Policy:
-    with store.transaction() as tx:
-        policy = Policy.of({name: tx.setting(name) for name in (_ALLOWED, _WITHDRAWN)})
-        for rule in dict.fromkeys(rules):
-            policy = change(policy, rule)
-        tx.put_setting(_ALLOWED, format_rules(policy.allowed))
-        tx.put_setting(_WITHDRAWN, format_rules(policy.withdrawn))
-    return policy
 
 
 def _without(rules: tuple[Rule, ...], unwanted: Rule) -> tuple[Rule, ...]:

@@ -16,10 +16,9 @@ from django.utils import timezone
 from django.utils.module_loading import import_string
 
 from betimes.app import App
-from betimes.client.connections import caller_connection_of
 from betimes.contrib.django import databases, framework, runner, sharing
 from betimes.contrib.django.results import Call, result_of
-from betimes.store import CallerConnection
+from betimes.operations import queries, writes
 
 # The least of Django's priorities for each of the levels 1 to 9. Its default, 0, is level 5.
 PRIORITIES = (-99, -49, -19, -9, 0, 1, 10, 50, 100)
@@ -58,8 +57,8 @@ class BetimesBackend(framework.BaseTaskBackend):
                 name = self.add_to(app, task, task.queue_name)
             enqueuer = app.tasks[name].using(at=at, priority=level)
             new = enqueuer.prepare(**msgspec.structs.asdict(call)).new_job()
-            [accepted] = app.client.commits.add_alone([new], self._caller())
-        result = result_of(task, accepted.record)
+            record = writes.add_in(app.client, new, self._connection())
+        result = result_of(task, record)
         framework.signals.task_enqueued.send(type(self), task_result=result)
         return result
 
@@ -67,8 +66,10 @@ class BetimesBackend(framework.BaseTaskBackend):
         record = None
         if re.fullmatch(r"\d{1,18}", str(result_id), re.ASCII):
             with self._app() as app:
-                record = app.client.store.get(int(result_id), self._caller())
-        if record is None or (task := _declared(record.task.partition("@")[0])) is None:
+                record = queries.find(app.client, int(result_id), self._connection())
+        # A webhook is no Django task, and the name that its sender chose must not be imported.
+        task = _declared(record.task.partition("@")[0]) if record and not record.url else None
+        if record is None or task is None:
             raise framework.exceptions.TaskResultDoesNotExist(result_id)
         return result_of(task.using(backend=self.alias), record)
 
@@ -94,9 +95,9 @@ class BetimesBackend(framework.BaseTaskBackend):
             runner.register(app, name, task, self.database, options)
         return name
 
-    def _caller(self) -> CallerConnection:
+    def _connection(self) -> Any:
         sharing.before_direct_use(connection := connections[self.database])
-        return caller_connection_of(connection)
+        return connection
 
     @contextmanager
     def _app(self) -> Iterator[App]:

@@ -40,7 +40,7 @@ def _database_fault(alias: str) -> str | None:
     # A test run's database may be in memory, which matters only if a test enqueues.
     if connections[alias].vendor != "sqlite":
         try:
-            App(databases.address(alias)).client.store  # noqa: B018
+            App(databases.address(alias)).db  # noqa: B018
         except (ImproperlyConfigured, BetimesError) as error:
             return str(error)
     return None

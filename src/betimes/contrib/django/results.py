@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from betimes.contrib.django.framework import base
 from betimes.model.times import to_datetime
-from betimes.store import Record
+from betimes.store.records import Record
 
 _STATUSES = {
     "scheduled": "READY",

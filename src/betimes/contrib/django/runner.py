@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, cast
 
+import msgspec
 from django.db import transaction
 from django.utils import timezone
 
@@ -14,7 +15,7 @@ from betimes.contrib.django.framework import base, normalize_json, signals
 from betimes.contrib.django.results import amend, result_of, task_error
 from betimes.execution.context import current_job
 from betimes.model.retries import Fail
-from betimes.store import Rate
+from betimes.operations import queries
 from betimes.tasks.options import TaskOptions
 
 
@@ -33,15 +34,13 @@ def register(app: App, name: str, declared: Any, database: str, given: Mapping[s
     task = app.task(**cast(TaskOptions, options))(handler)
     if rate := task.spec.rate:
         # Each queue has a task of its own, named PATH@QUEUE, and they all draw on one rate.
-        task.spec = replace(task.spec, rate=Rate(name.partition("@")[0], rate.gap))
+        shared = msgspec.structs.replace(rate, task=name.partition("@")[0])
+        task.spec = replace(task.spec, rate=shared)
 
 
 def _run(app: App, declared: Any) -> object:
-    # In a transactional task's own transaction: a full pool may have no second connection to give.
-    record = app.client.store.get(
-        current_job().id, app.client.caller_connection(None, writes=False)
-    )
-    assert record is not None
+    # A transactional task reads this in its own transaction: the pool may have no other connection.
+    record = queries.get(app.client, current_job().id)
     result, sender = result_of(declared, record), type(declared.get_backend())
     context = [base.TaskContext(task_result=result)] if declared.takes_context else []
     databases.drop_stale(checks=True)

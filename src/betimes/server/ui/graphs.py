@@ -6,7 +6,7 @@ from typing import Any
 
 from betimes.model.times import span
 from betimes.monitor import tallies
-from betimes.monitor.census import Count
+from betimes.monitor.counts import JobCounts
 from betimes.monitor.tallies import Period
 from betimes.store.stats import Tally
 from betimes.web.charts import Bar, Chart
@@ -36,11 +36,10 @@ def past(period: Period, stored: Sequence[Tally], now: int) -> dict[str, Any]:
     }
 
 
-def coming(period: Period, count: Count) -> Chart:
-    bars = [
-        Bar((count.coming[bar],), f"Up to {span((bar + 1) * period.step)}: {count.coming[bar]:,}")
-        for bar in range(period.bars)
-    ]
+def coming(period: Period, counts: JobCounts) -> dict[str, Any]:
+    due = [counts.coming[bar] for bar in range(period.bars)]
+    bars = [Bar((n,), f"Up to {span(bar * period.step)}: {n:,}") for bar, n in enumerate(due, 1)]
     whole = period.step * period.bars
     marks = [(0, "now"), (0.5, f"in {span(whole / 2)}"), (1, f"in {span(whole)}")]
-    return Chart("Jobs that fall due", ("strong",), bars, marks)
+    chart = Chart("Jobs that fall due", ("strong",), bars, marks)
+    return {"coming": chart, "soon": sum(due), "later": counts.coming[period.bars]}

@@ -14,33 +14,34 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from betimes.app import App
+from betimes.client.client import Client
 from betimes.model.clock import SECOND
 from betimes.model.errors import BetimesError, InvalidJob, shown
 from betimes.model.job import Ref
 from betimes.model.times import span
-from betimes.model.urls import masked
-from betimes.monitor.census import Census
+from betimes.model.urls import masked, masked_error
+from betimes.monitor.overview import Monitor, describe_queue
 from betimes.monitor.tallies import PERIODS
-from betimes.operations.jobs import check_ref, not_found
+from betimes.operations import controls, queries, writes
+from betimes.operations.sessions import DashboardSessions
 from betimes.server.problems import problem
-from betimes.server.ui import actions, forms, listing, overview, words
-from betimes.server.ui.sessions import IdempotencySessions
-from betimes.store import IdempotentCall, Record, apply
-from betimes.store.records import MAX_ID
-from betimes.store.rules import routes
+from betimes.server.ui import actions, forms, graphs, listing, retries, words
+from betimes.store.idempotency import IdempotentCall
+from betimes.store.records import MAX_ID, Record
 from betimes.web.access import Access, read_form
-from betimes.web.look import STYLE, Templates, static
+from betimes.web.rendering import STYLE, Templates, static
 
 HERE = Path(__file__).parent
 PAGE = 50
 MAX_COUNTED = 10_000
-NOTICE_LIFE = 15 * SECOND
+NOTICE_LIFETIME = 15 * SECOND
 MAX_SHOWN = 50_000
 """Characters of a payload or a result."""
 
 # Browsers keep scripts and styles for an hour, so their addresses change when they do.
-_EDITION = zlib.crc32(b"".join(map(Path.read_bytes, [STYLE, *sorted((HERE / "static").iterdir())])))
+_ASSETS_VERSION = zlib.crc32(
+    b"".join(map(Path.read_bytes, [STYLE, *sorted((HERE / "static").iterdir())]))
+)
 _OWN_PAGE = re.compile(r"(/jobs(/\d+)?)?(\?[!-~]*)?", re.ASCII)
 
 View = Callable[[Request, Mapping[str, str]], Response]
@@ -49,19 +50,18 @@ View = Callable[[Request, Mapping[str, str]], Response]
 class Dashboard:
     """With no token, whoever mounts this must let only local callers reach it."""
 
-    def __init__(self, app: App, token: str | None, censuses: Mapping[str, Census]) -> None:
-        self._client = app.client
-        self._store = app.client.store
-        self._censuses = censuses
-        sessions = IdempotencySessions(self._store)
-        self._access = Access(token, sessions, "betimes", None) if token else None
+    def __init__(self, client: Client, token: str | None, monitor: Monitor) -> None:
+        self._client = client
+        self._monitor = monitor
+        self._access = Access(token, DashboardSessions(client), "betimes", None) if token else None
         self._templates = Templates(
             HERE / "templates",
             span=span,
             moment=words.moment,
             shortened=words.shortened,
             masked=masked,
-            described=routes.describe,
+            masked_error=masked_error,
+            described=describe_queue,
             query=listing.query,
             fields=listing.fields,
         )
@@ -103,14 +103,14 @@ class Dashboard:
         page = request.scope["path"].removeprefix("/ui")
         if page == "/sign-out":
             # The form was sent twice, and its first copy has ended the session.
-            return _onward(request, "")
+            return _redirect(request, "")
         query = request.scope["query_string"].decode("latin-1")
         return self._page(request, "sign_in.html", 401, next=page + f"?{query}" * bool(query))
 
     async def _sign_in(self, request: Request) -> Response:
         form = await read_form(request)
         page = form.get("next", "")
-        response = _onward(request, page if _OWN_PAGE.fullmatch(page) else "")
+        response = _redirect(request, page if _OWN_PAGE.fullmatch(page) else "")
         if self._access and request.method == "POST":
             if not self._access.is_token(form.get("token", "")):
                 return self._page(request, "sign_in.html", 401, next=page, is_wrong=True)
@@ -118,7 +118,7 @@ class Dashboard:
         return response
 
     def _sign_out(self, request: Request, form: Mapping[str, str]) -> Response:
-        response = _onward(request, "")
+        response = _redirect(request, "")
         if self._access:
             self._access.sign_out(request, response)
         return response
@@ -126,60 +126,68 @@ class Dashboard:
     def _overview(self, request: Request, query: Mapping[str, str]) -> Response:
         if (name := query.get("period", next(iter(PERIODS)))) not in PERIODS:
             raise InvalidJob(f"period must be one of {', '.join(PERIODS)}, not {shown(name)}")
-        facts = overview.facts(self._store, PERIODS[name], self._censuses[name])
-        return self._page(request, "overview.html", periods=PERIODS, period=PERIODS[name], **facts)
+        overview = self._monitor.overview(period := PERIODS[name])
+        return self._page(
+            request,
+            "overview.html",
+            periods=PERIODS,
+            period=period,
+            retry_groups=retries.groups(overview.counts),
+            **overview._asdict(),
+            **graphs.past(period, overview.tallies, self._client.now()),
+            **graphs.coming(period, overview.counts),
+        )
 
     def _list(self, request: Request, query: Mapping[str, str]) -> Response:
         search = listing.read(query)
-        where = listing.filter_of(search)
+        where = queries.check_search(**search)
         before = _number("before", query["before"]) if "before" in query else MAX_ID
-        records, has_more = self._store.page(where, before, PAGE)
+        records, cursor = queries.page(self._client, where, PAGE, max(before, 1))
         # A full count may take seconds, so it is made only when asked for, and is not redrawn.
         most = MAX_ID if "count" in query else MAX_COUNTED
-        can_retry = records and listing.can_retry(where)
+        can_retry = records and controls.can_retry_all(where)
         id = listing.id_in(search)
         return self._page(
             request,
             "jobs.html",
             search=search,
-            states=listing.CHOICES,
-            by_id=self._store.get(id) if id else None,
+            states=queries.SEARCH_STATES,
+            by_id=queries.find(self._client, id) if id else None,
             records=records,
             is_first=before == MAX_ID,
-            has_more=has_more,
-            matches=self._store.stats.matches(where, most) if can_retry else None,
+            has_more=cursor is not None,
+            matches=queries.count_up_to(self._client, where, most) if can_retry else None,
             most=most,
             is_live=most == MAX_COUNTED,
             changed=self._recently_changed(query),
         )
 
     def _recently_changed(self, query: Mapping[str, str]) -> tuple[int, int] | None:
-        """How many jobs a "Retry all" changed, and when, unless that is old news."""
+        """How many jobs a "Retry all" changed, and when, if that was only just now."""
         if "changed" not in query:
             return None
         count, at = _number("changed", query["changed"]), _number("at", query.get("at", ""))
-        return (count, at) if abs(self._store.clock.now() - at) < NOTICE_LIFE else None
+        return (count, at) if abs(self._client.now() - at) < NOTICE_LIFETIME else None
 
     def _retry_all(self, request: Request, form: Mapping[str, str]) -> Response:
         search = listing.read(form)
         erred_by = _number("erred_by", form.get("erred_by", ""))
-        sweep = listing.retry_all(listing.filter_of(search), erred_by)
-        once: IdempotentCall[int] = forms.once(
+        write = controls.retry_all(queries.check_search(**search), erred_by)
+        call: IdempotentCall[int] = forms.idempotent_call(
             request, form, search, lambda count, now: f"changed={count}&at={now}"
         )
-        answer = sweep.run_once(self._store, once).body.decode()
-        return _onward(request, f"/jobs?{listing.query(search)}&{answer}")
+        answer = writes.run_once(self._client, write, call).body.decode()
+        return _redirect(request, f"/jobs?{listing.query(search)}&{answer}")
 
     def _job(self, request: Request, given: Mapping[str, str]) -> Response:
-        id = check_ref(_number("a job's id", request.path_params["id"]))
+        id = queries.check_ref(_number("a job's id", request.path_params["id"]))
         status, refusal = 200, None
         if request.method == "POST":
             status, answer = self._control(request, given, id)
             if status == 200:
-                return _onward(request, f"/jobs/{id}?{answer}")
+                return _redirect(request, f"/jobs/{id}?{answer}")
             refusal = answer
-        if (record := self._store.get(id)) is None:
-            raise not_found(id)
+        record = queries.get(self._client, id)
         version = actions.version(record)
         return self._page(
             request,
@@ -190,7 +198,9 @@ class Dashboard:
             result=record.result and _indented(record.result),
             offered=actions.offered(record.state),
             version=version,
-            did=actions.DONE.get(given.get("did", "")) if given.get("version") == version else None,
+            did=actions.NOTICES.get(given.get("did", ""))
+            if given.get("version") == version
+            else None,
             refusal=refusal,
             when=given.get("when", "") if refusal else "",
         )
@@ -199,16 +209,16 @@ class Dashboard:
         """Press a button. Returns 200 and the query of the page to go to, or else a refusal."""
         action, when = form.get("action", ""), form.get("when", "")
         try:
-            control = actions.control(action, when, self._store.now())
+            write = controls.on_one(self._client, action, id, actions.read(action, when.strip()))
         except InvalidJob as error:
             return problem(error).status, str(error)
 
-        def answer(record: Record | None, now: int) -> str:
-            return f"did={action}&version={actions.version(record)}" if record else ""
+        def answer(record: Record, now: int) -> str:
+            return f"did={action}&version={actions.version(record)}"
 
-        once = forms.once(request, form, [action, when], answer)
-        receipt = apply.change_once(self._store, id, control, once)
-        return receipt.status, receipt.body.decode()
+        call = forms.idempotent_call(request, form, [action, when], answer)
+        stored = writes.run_once(self._client, write, call)
+        return stored.status, stored.body.decode()
 
     def _problem(self, request: Request, error: Exception) -> Response:
         if isinstance(error, HTTPException):
@@ -216,17 +226,17 @@ class Dashboard:
         assert isinstance(error, BetimesError)
         return self._page(request, "problem.html", problem(error).status, reason=str(error))
 
-    def _page(self, request: Request, name: str, status: int = 200, /, **facts: Any) -> Response:
+    def _page(self, request: Request, name: str, status: int = 200, /, **values: Any) -> Response:
         return self._templates.page(
             name,
             status,
             ui=_home(request),
             path=request.scope["path"],
-            now=self._store.clock.now(),
+            now=self._client.now(),
             proof=request.scope.get("proof"),
-            once=forms.new_name(),
-            edition=_EDITION,
-            **facts,
+            once=forms.new_id(),
+            assets_version=_ASSETS_VERSION,
+            **values,
         )
 
 
@@ -234,7 +244,7 @@ def _home(request: Request) -> str:
     return "../" * (str(request.scope["path"]).count("/") - 1) + "ui"
 
 
-def _onward(request: Request, page: str) -> Response:
+def _redirect(request: Request, page: str) -> Response:
     return RedirectResponse(_home(request) + page, 303)
 
 

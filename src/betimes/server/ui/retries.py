@@ -1,13 +1,13 @@
-"""The overview's account of the jobs that are being retried: by task, and by error."""
+"""The overview's table of the jobs that are being retried, grouped by task and by error."""
 
 import re
 from collections import Counter
 from typing import NamedTuple
 
-from betimes.monitor.census import Count, Retrying
+from betimes.monitor.counts import JobCounts, RetryCounts
 
 PERSISTENT = 3
-"""A job that has erred this many times in a row is no longer put down to chance."""
+"""A job that has erred this many times in a row is shown as one that keeps failing."""
 
 MAX_ERRORS = 3
 
@@ -24,9 +24,11 @@ class Error(NamedTuple):
     jobs: int
 
 
-class Trouble(NamedTuple):
+class RetryGroup(NamedTuple):
+    """One queue's jobs that are being retried."""
+
     queue: str
-    retrying: Retrying
+    retrying: RetryCounts
     errors: list[Error]
 
     @property
@@ -43,9 +45,11 @@ class Trouble(NamedTuple):
         return self.retrying.waiting - sum(error.jobs for error in self.errors)
 
 
-def troubles(count: Count) -> list[Trouble]:
+def groups(counts: JobCounts) -> list[RetryGroup]:
     """The worst first."""
-    found = [Trouble(queue, each, grouped(each.errors)) for queue, each in count.retrying.items()]
+    found = [
+        RetryGroup(queue, each, grouped(each.errors)) for queue, each in counts.retrying.items()
+    ]
     return sorted(found, key=lambda t: (not t.is_persistent, -t.retrying.waiting, t.queue))
 
 
@@ -53,10 +57,10 @@ def grouped(errors: Counter[str]) -> list[Error]:
     """The most common starts of the errors, each as long as it can be while they are few."""
     lines = [(_CONTROL.split(text)[0], jobs) for text, jobs in errors.items()]
     for pattern in _STARTS:
-        groups = _merged([_cut(line, jobs, pattern) for line, jobs in lines if line])
-        if len(groups) <= MAX_ERRORS:
+        merged = _merged([_cut(line, jobs, pattern) for line, jobs in lines if line])
+        if len(merged) <= MAX_ERRORS:
             break
-    return sorted(groups, key=lambda error: -error.jobs)[:MAX_ERRORS]
+    return sorted(merged, key=lambda error: -error.jobs)[:MAX_ERRORS]
 
 
 def _cut(line: str, jobs: int, pattern: re.Pattern[str]) -> Error:
@@ -66,12 +70,12 @@ def _cut(line: str, jobs: int, pattern: re.Pattern[str]) -> Error:
 
 
 def _merged(errors: list[Error]) -> list[Error]:
-    """A start takes in the longer ones that begin with it, as a search for it does."""
-    groups: list[Error] = []
+    """Merge each start into a shorter one that it begins with, as a search would find both."""
+    merged: list[Error] = []
     for error in sorted(errors):
-        if groups and error.start.startswith((last := groups[-1]).start):
+        if merged and error.start.startswith((last := merged[-1]).start):
             is_cut = last.is_cut or error.is_cut or error.start != last.start
-            groups[-1] = Error(last.start, is_cut, last.jobs + error.jobs)
+            merged[-1] = Error(last.start, is_cut, last.jobs + error.jobs)
         else:
-            groups.append(error)
-    return groups
+            merged.append(error)
+    return merged

@@ -62,7 +62,7 @@ def test_requests_that_share_a_commit_wait_for_a_silent_store_only_once(app):
 
     app.task(name="known")(lambda: None)
     acceptor = Acceptor(
-        app.client, replace(http_router(app.client, app.tasks.values()), elsewhere=silent)
+        app.client, replace(http_router(app.client, app.tasks.values()), live_tasks=silent)
     )
 
     async def post():

@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 
 from betimes.counter.access import StoredSessions
 from betimes.counter.database import Database
-from betimes.server.ui.sessions import IdempotencySessions
+from betimes.operations.sessions import DashboardSessions
 from betimes.web.access import MAX_COOKIES
 from tests.counter.support import Counter
 from tests.support.browser import chromium
@@ -71,7 +71,7 @@ def test_two_dashboards_on_one_host_keep_their_own_sessions(tmp_path):
 
 def test_the_dashboards_ended_sessions_leave_the_store(either):
     store, now = either.client.store, int(time.time())
-    sessions = IdempotencySessions(store)
+    sessions = DashboardSessions(either.client)
     for id, until in {"expired": now - 5, "signed out": now + 60, "live": now + 60}.items():
         sessions.add(id, until)
     sessions.remove("signed out")

@@ -10,7 +10,7 @@ import psycopg
 import pytest
 
 from betimes import App, InvalidJob, StoreBusy, testing
-from betimes.operations.filters import sweep
+from betimes.operations.controls import Timing, on_all
 from betimes.store import ClaimRequest, IdempotentCall, bulk_update, holds, shifting
 from betimes.store.records import NewJob
 from betimes.tasks.registry import announce
@@ -63,14 +63,14 @@ def test_jobs_that_are_added_meanwhile_are_left_alone(either, build, monkeypatch
     assert either.jobs.cancel_all(task="build") == 4
 
 
-def test_a_named_sweep_that_is_cut_short_or_raced_changes_each_job_once(
+def test_an_idempotent_control_that_is_cut_short_or_raced_changes_each_job_once(
     either, db, build, monkeypatch
 ):
     monkeypatch.setattr(bulk_update, "BATCH", 3)
     jobs = either.enqueue_many([build.using(delay=60).prepare()] * 40)
     once, shift = (
         IdempotentCall("n", b"d", lambda count, _: (200, b"%d" % count)),
-        sweep("reschedule", {}, 0, shift=5),
+        on_all(either.client, "reschedule", {}, Timing(shift=5)),
     )
 
     def cut_short(_):

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from betimes.model.clock import SECOND
 from betimes.model.times import span
 from betimes.monitor import status
-from betimes.monitor.census import Count, Load
-from betimes.monitor.status import Member, StageLoad
+from betimes.monitor.counts import JobCounts, QueueCounts
+from betimes.monitor.status import StageLoad, WorkerHealth
 from betimes.store import holds
 from betimes.store.rules import routes
 from betimes.store.rules.routes import Route
@@ -21,43 +21,42 @@ FULL = 0.8
 """The share of its workers, or of its rate, at which a task counts as using all of it."""
 
 
-class Workforce:
-    """What all workers together can do, and may."""
+class Capacity:
+    """What the workers together can run, and what holds and rates let them."""
 
-    def __init__(self, everyone: list[Member], held: Mapping[str, int]) -> None:
-        self.stages = status.stages_by_task(everyone)
-        self.served = status.served(everyone)
-        self.pipelines = {name for each in status.statuses(everyone) for name in each.pipelines}
-        self._known = {
-            queue for each in everyone if not each.peer.exited for queue in each.peer.serves
-        }
-        self._rates = {q: rate for s in status.statuses(everyone) for q, rate in s.rates.items()}
+    def __init__(self, workers: list[WorkerHealth], held: Mapping[str, int]) -> None:
+        statuses = status.statuses(workers)
+        self.stages = status.stages_by_task(workers)
+        self.pipelines = {name for each in statuses for name in each.pipelines}
+        self._served = status.served_queues(workers)
+        self._registered = {q for w in workers if not w.record.exited for q in w.record.serves}
+        self._rates = {queue: rate for each in statuses for queue, rate in each.rates.items()}
         self._held = held
 
     def obstacle(self, queue: str) -> str | None:
         """What would keep any job of the queue from starting."""
         if not holds.unheld({queue: 0}, self._held):
             return ON_HOLD
-        if routes.is_served(queue, self.served):
+        if routes.is_served(queue, self._served):
             return None
-        is_known = routes.is_served(queue, self._known)
-        return "Its worker is stuck" if is_known else "Unserved: no worker runs it"
+        has_worker = routes.is_served(queue, self._registered)
+        return "Its worker is stuck" if has_worker else "Unserved: no worker runs it"
 
-    def cause(self, queue: str, load: Load, count: Count) -> str | None:
+    def cause(self, queue: str, jobs: QueueCounts, counts: JobCounts) -> str | None:
         """What keeps the queue's jobs from starting, if anything does."""
-        if load.counts["scheduled"] and (obstacle := self.obstacle(queue)):
+        if jobs.by_state["scheduled"] and (obstacle := self.obstacle(queue)):
             return obstacle
-        is_late = count.overdue(load) >= LATE
+        is_late = counts.overdue(jobs) >= LATE
         is_webhook = Route.of(queue).is_webhook
-        waited = count.at - (load.running_since or count.at)
+        waited = counts.at - (jobs.running_since or counts.at)
         if is_webhook and waited >= (LATE if is_late else HANGING):
             return f"The receiver has not answered for {span(waited)}"
         if not is_late:
             return None
-        if load.first_in_line is None or count.at - load.first_in_line < LATE:
+        if jobs.first_in_line is None or counts.at - jobs.first_in_line < LATE:
             return "Waiting for their turn in a lane"
-        if is_webhook and load.counts["running"]:
-            return f"Waiting for the receiver ({load.counts['running']:,} deliveries under way)"
+        if is_webhook and jobs.by_state["running"]:
+            return f"Waiting for the receiver ({jobs.by_state['running']:,} deliveries under way)"
         return self._limit(queue) or "Working through a backlog"
 
     def _limit(self, queue: str) -> str | None:
