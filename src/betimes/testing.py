@@ -1,6 +1,7 @@
 """A clock for tests. It runs what falls due, inline and in order, with no worker and no sleep."""
 
 import os
+from asyncio import CancelledError
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from datetime import datetime, timedelta
@@ -155,7 +156,8 @@ class VirtualClock:
         outcomes, self._outcomes[:] = self._outcomes[:], []
         if errors or not executor.rules.is_transactional:
             completion.complete(self._store, outcomes)
-        if errors and not isinstance(errors[0], Exception):
+        # Ctrl-C, or pytest's own failure, is the test's business whatever `raises` says.
+        if errors and not isinstance(errors[0], Exception | SystemExit | CancelledError):
             raise errors[0]
         is_asked_for = errors and isinstance(errors[0], Retry) and outcomes[0].kind == "retry"
         return [] if is_asked_for else errors
