@@ -76,7 +76,7 @@ class VirtualClock:
         stack.callback(self._store.leave, self._worker)
         self._loop = stack.enter_context(closing(TaskLoop()))
         extend_to_aliases(self._store, app.tasks.values())
-        self._cron = CronScheduler(app.client, app.tasks.values(), watch=DAY)
+        self._cron = CronScheduler(app.client, app.tasks.values(), poll_interval=DAY)
         self._cron.deploy()
 
     @property
@@ -103,7 +103,7 @@ class VirtualClock:
         self._now += duration("by", by) + duration("by", timedelta(**parts))
 
     def _run_until(self, until: int) -> None:
-        fruitless = None
+        unclaimable = None
         self._prune()
         while True:
             tick = self._cron.step() if self._cron.has_schedules else None
@@ -115,9 +115,9 @@ class VirtualClock:
                 if queue in self._tasks
             }
             if due := {queue: start for queue, start in starts.items() if start <= self._now}:
-                if due == fruitless:
+                if due == unclaimable:
                     raise StoreBusy("a job is due, but an open transaction has locked it")
-                fruitless = None if self._run_first(due) else due
+                unclaimable = None if self._run_first(due) else due
             elif self._now == until:
                 return
             else:
@@ -125,6 +125,7 @@ class VirtualClock:
                 self._prune()
 
     def _run_first(self, due: dict[str, int]) -> bool:
+        """Run the job that was due first, and added first. Returns False if none can be had."""
         first = min(due.values())
         tied = [queue for queue in due if due[queue] == first]
         requests = [ClaimRequest(queue, _size(self._tasks[queue]), 0) for queue in tied]

@@ -255,11 +255,11 @@ def test_outcomes_that_the_store_refuses_are_recorded_later(either, work, monkey
     task, complete = either.task(name="t")(lambda number: runs.append(number)), store.complete
 
     def unreliably(outcomes):
-        if len(outcomes) >= completer.MANY and next(refusals, False):
+        if len(outcomes) >= completer.FULL_BATCH and next(refusals, False):
             raise StoreBusy("not now")
         return complete(outcomes)
 
-    monkeypatch.setattr(completer, "MANY", 1)
+    monkeypatch.setattr(completer, "FULL_BATCH", 1)
     monkeypatch.setattr(store, "complete", unreliably)
     either.enqueue_many(task.prepare(number) for number in range(5_000))
     work(either)

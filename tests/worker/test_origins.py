@@ -56,7 +56,7 @@ def test_a_round_that_finds_no_room_does_a_bounded_amount_of_work(either, work, 
 
 def test_a_busy_origin_is_seen_in_every_round_until_it_runs_dry(either, monkeypatch):
     monkeypatch.setattr(origins, "PAGE", 3), monkeypatch.setattr(origins, "MEMORY_SECONDS", 60)
-    monkeypatch.setattr(origins, "REST_FACTOR", 0)
+    monkeypatch.setattr(origins, "PAUSE_FACTOR", 0)
     add_webhooks(either, range(10, 30))
     scan, busy = origins.OriginScan(either.client.store), "url:http://127.0.0.1:10"
     scan.note_claim(busy, scan.next_due(0)[busy], got_any=True)

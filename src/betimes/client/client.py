@@ -1,4 +1,4 @@
-"""An app's way to its store: found when first needed, and shared by concurrent enqueues."""
+"""An app's store, opened when first needed, and the ways of adding jobs to it."""
 
 import asyncio
 import os
@@ -20,7 +20,7 @@ R = TypeVar("R")
 class Client:
     def __init__(self, db: str | os.PathLike[str] | None, clock: Clock) -> None:
         self._db = None if db is None else os.fspath(db)
-        self._clock = self._stamps = clock
+        self._clock = self._caller_clock = clock
         self.is_redirected = False
         # A relative path keeps its meaning if the program changes folder later.
         self._folder = Path.cwd()
@@ -38,7 +38,7 @@ class Client:
 
     def stamp(self) -> int:
         """The time of a call, for a `NewJob`. The store puts it on its own clock."""
-        return self._stamps.time_ns() // 1_000
+        return self._caller_clock.time_ns() // 1_000
 
     def now(self) -> int:
         """The store's time, for use just after an operation."""
@@ -48,9 +48,9 @@ class Client:
         """The transaction that an operation joins: the caller's, else a transactional handler's."""
         if connection is not None:
             return caller_connection_of(connection)
-        if (handlers := self._handlers_transaction()) is None:
+        if (transaction := self._handler_transaction()) is None:
             return None
-        return handlers.open() if writes else handlers.caller
+        return transaction.open() if writes else transaction.caller
 
     def add(self, jobs: Sequence[NewJob], connection: Connection) -> list[Job]:
         caller = self.caller_connection(connection, writes=True)
@@ -59,7 +59,7 @@ class Client:
         )
 
     async def aadd(self, jobs: Sequence[NewJob], connection: Connection) -> list[Job]:
-        if connection is None and self._handlers_transaction() is None:
+        if connection is None and self._handler_transaction() is None:
             return self._jobs(await self.commits.aadd(jobs))
         return await self.awaiting(partial(self.add, jobs), connection)
 
@@ -67,13 +67,13 @@ class Client:
         """Run a blocking operation for a coroutine. A sync connection must stay on its thread."""
         if is_async(connection):
             return await run_through(connection, operation)
-        if connection is None and self._handlers_transaction() is None:
+        if connection is None and self._handler_transaction() is None:
             return await asyncio.to_thread(operation, None)
         return operation(connection)
 
     def set_test_clock(self, clock: Clock | None) -> None:
         """Follow a test's clock, or with None the app's own again."""
-        self._stamps = clock or self._clock
+        self._caller_clock = clock or self._clock
         self.store.set_test_clock(clock)
 
     def redirect(self, db: str) -> None:
@@ -88,7 +88,7 @@ class Client:
         if "commits" in self.__dict__:
             self.store.close()
 
-    def _handlers_transaction(self) -> HandlerTransaction | None:
+    def _handler_transaction(self) -> HandlerTransaction | None:
         attempt = current_attempt.get()
         if attempt is None or (transaction := attempt.transaction) is None or transaction.is_over:
             return None

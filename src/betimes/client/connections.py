@@ -79,7 +79,7 @@ async def run_through(connection: Connection, operation: Callable[[CallerConnect
         return asyncio.run_coroutine_threadsafe(execute(sql, values), loop).result()
 
     # Not a shared pool: its threads could all be waiting for a lock whose holder needs one.
-    thread = ThreadPoolExecutor(1, "betimes-link")
+    thread = ThreadPoolExecutor(1, "betimes-caller")
     outcome = loop.run_in_executor(thread, operation, replace(caller, run=run, driver=None))
     thread.shutdown(wait=False)
     try:
@@ -94,7 +94,7 @@ async def run_through(connection: Connection, operation: Callable[[CallerConnect
 async def _async_driver(
     connection: Connection,
 ) -> tuple[CallerConnection, Callable[[str, Values], Coroutine[Any, Any, Result]]]:
-    """A link that only describes the connection, and the function that runs its statements."""
+    """A description of the connection, and the function that runs its statements."""
     if _is(connection, "psycopg", "AsyncConnection"):
 
         async def execute(sql: str, values: Values) -> Result:

@@ -97,7 +97,7 @@ class Plan(msgspec.Struct, frozen=True):
     unbroken_since: int = 0
     """No tick has been passed over since this time."""
     rewound_from: tuple[int, ...] = ()
-    """How far the schedule had come each time that the clock went back, until it is there."""
+    """How far the schedule had come each time that the clock went back. Kept until then."""
 
     @property
     def reached(self) -> int:

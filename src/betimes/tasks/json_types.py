@@ -14,21 +14,21 @@ def decoder(label: str, kind: Any) -> msgspec.json.Decoder[Any]:
     try:
         msgspec.json.schema(kind, schema_hook=_no_schema)
         return msgspec.json.Decoder(kind)
-    except (TypeError, _Foreign) as error:
+    except (TypeError, _Unsupported) as error:
         raise TypeError(f"{label} has no JSON form: {error}") from None
     except NameError as error:
         # From the annotation of a class's field.
         raise signatures.unknown(label, error) from None
 
 
-class _Foreign(Exception):
+class _Unsupported(Exception):
     pass
 
 
 def _no_schema(kind: type) -> dict[str, Any]:
     if kind is object:
         return {"title": "anything"}
-    raise _Foreign(f"{kind.__name__} is not supported; use a dataclass or a plain type")
+    raise _Unsupported(f"{kind.__name__} is not supported; use a dataclass or a plain type")
 
 
 def misfit(label: str, error: Exception) -> InvalidJob:

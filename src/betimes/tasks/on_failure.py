@@ -19,20 +19,20 @@ SUFFIX = ".on_failure"
 
 
 def with_hook(spec: TaskSpec, hook: Any) -> tuple[TaskSpec, Task[..., Any] | None]:
-    """A task's settings with its `on_failure`, and the task that this adds to the app, if any."""
+    """A task's spec with its `on_failure`, and the task that this adds to the app, if any."""
     if hook is None:
         return spec, None
     if isinstance(hook, BaseTask):
-        return replace(spec, on_failure=_reporter(spec, hook)), None
+        return replace(spec, on_failure=_follow_up(spec, hook)), None
     try:
         signature(hook).bind(None)
     except (TypeError, ValueError):
         raise InvalidJob(f"on_failure must be a function of the job, not {shown(hook)}") from None
-    task = Task(_hook_settings(spec, hook), _typed(hook))
-    return replace(spec, on_failure=_reporter(spec, task)), task
+    task = Task(_hook_spec(spec, hook), _typed(hook))
+    return replace(spec, on_failure=_follow_up(spec, task)), task
 
 
-def _hook_settings(parent: TaskSpec, hook: Any) -> TaskSpec:
+def _hook_spec(parent: TaskSpec, hook: Any) -> TaskSpec:
     name = parent.target.task[: MAX_NAME - len(SUFFIX)] + SUFFIX
     if parent.transactional and is_async(hook):
         raise InvalidJob("the on_failure of a transactional task is one too: make it a plain def")
@@ -58,7 +58,7 @@ def _typed(hook: Any) -> Callable[[Job], Any]:
     return on_failure
 
 
-def _reporter(parent: TaskSpec, hook: BaseTask[...]) -> Callable[[Job], list[NewJob]]:
+def _follow_up(parent: TaskSpec, hook: BaseTask[...]) -> Callable[[Job], list[NewJob]]:
     parameters = signature(hook.handler).parameters if isinstance(hook, Task) else {}
     if hook.client is not parent.client or [
         as_written(each) in (Job, "Job", "betimes.Job") for each in parameters.values()

@@ -12,7 +12,7 @@ from betimes.store.apply import update_setting
 from betimes.store.serving import served_by_workers
 from betimes.tasks.task import BaseTask
 
-FRESH = 0.25
+CACHE_SECONDS = 0.25
 
 _SETTING = "tasks"
 
@@ -22,16 +22,16 @@ class RegisteredTask(msgspec.Struct, frozen=True):
     http: bool
 
 
-_OFFERS = msgspec.json.Decoder(dict[str, RegisteredTask])
+_DECODER = msgspec.json.Decoder(dict[str, RegisteredTask])
 
 
 def announce(store: Store, tasks: Iterable[BaseTask[...]]) -> None:
-    offers = {
+    registered = {
         name: RegisteredTask(task.target, task.spec.http) for task in tasks for name in task.names
     }
 
     def merged(old: str | None) -> str:
-        return msgspec.json.encode(_OFFERS.decode(old or "{}") | offers).decode()
+        return msgspec.json.encode(_DECODER.decode(old or "{}") | registered).decode()
 
     old = store.settings().get(_SETTING, "{}")
     if merged(old) != old:
@@ -39,11 +39,11 @@ def announce(store: Store, tasks: Iterable[BaseTask[...]]) -> None:
 
 
 def announced(settings: Mapping[str, str]) -> dict[str, RegisteredTask]:
-    return _OFFERS.decode(settings.get(_SETTING, "{}"))
+    return _DECODER.decode(settings.get(_SETTING, "{}"))
 
 
 class LiveTasks:
-    """Call for the offers that a worker serves now. A flood of calls costs the store little."""
+    """Call for the tasks that a live worker serves. The answer is cached for a moment."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -51,7 +51,7 @@ class LiveTasks:
         self._read_at = float("-inf")
 
     def __call__(self) -> dict[str, RegisteredTask]:
-        if time.monotonic() - self._read_at > FRESH:
+        if time.monotonic() - self._read_at > CACHE_SECONDS:
             try:
                 self._known = self._read()
             except StoreError as error:
@@ -63,5 +63,5 @@ class LiveTasks:
 
     def _read(self) -> dict[str, RegisteredTask]:
         served = served_by_workers(self._store)
-        offers = announced(self._store.settings())
-        return {name: offer for name, offer in offers.items() if offer.target.queue in served}
+        registered = announced(self._store.settings())
+        return {name: task for name, task in registered.items() if task.target.queue in served}

@@ -152,7 +152,7 @@ class Task(BaseTask[P], Generic[P, R_co]):
 
     def __init__(self, spec: TaskSpec, handler: Callable[P, R_co]) -> None:
         self.handler = handler
-        _stand_in(self, handler)
+        _wrap(self, handler)
         super().__init__(spec)
 
     def _codec(self, *, may_import: bool) -> Codec:
@@ -171,7 +171,7 @@ class BatchTask(BaseTask[[T]], Generic[T, R_co]):
         self.handler = handler
         self.size = size
         self.within = within
-        _stand_in(self, handler)
+        _wrap(self, handler)
         super().__init__(spec)
 
     def _codec(self, *, may_import: bool) -> Codec:
@@ -195,7 +195,7 @@ class PipelineTask(BaseTask[[T]]):
         return Item.of_stage(self.name, function, lists, may_import=may_import)
 
 
-def _stand_in(task: BaseTask[...], handler: Callable[..., object]) -> None:
+def _wrap(task: BaseTask[...], handler: Callable[..., object]) -> None:
     if inspect.isgeneratorfunction(handler) or inspect.isasyncgenfunction(handler):
         raise TypeError(f"{handler.__name__} is a generator, so calling it would run nothing")
     functools.update_wrapper(task, handler, updated=())  # type: ignore[arg-type]

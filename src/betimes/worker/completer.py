@@ -14,7 +14,8 @@ log = logging.getLogger("betimes")
 MAX_OUTCOME_WAIT = 5 * MILLISECOND
 """How long an outcome may wait for others to share its transaction."""
 
-MANY = 375
+FULL_BATCH = 375
+"""So many outcomes are recorded without waiting for more."""
 
 
 class Completer:
@@ -28,41 +29,42 @@ class Completer:
         self._due_at = 0.0
         self._has_unstarted = self._has_lanes = False
         self._thread = ThreadPoolExecutor(1, "betimes-completer")
-        self._under_way: tuple[list[Outcome], Future[int]] | None = None
+        self._in_flight: tuple[list[Outcome], Future[int]] | None = None
 
     @property
     def is_idle(self) -> bool:
-        return not self._waiting and self._under_way is None
+        return not self._waiting and self._in_flight is None
 
     def claims(self) -> list[Claim]:
-        """Those whose outcomes have yet to be recorded."""
-        under_way = self._under_way[0] if self._under_way else []
-        return [end.claim for end in self._waiting + under_way]
+        """The claims whose outcomes have yet to be recorded."""
+        in_flight = self._in_flight[0] if self._in_flight else []
+        return [each.claim for each in self._waiting + in_flight]
 
     def add(self, outcomes: Sequence[Outcome]) -> None:
         if not self._waiting:
             self._due_at = time.monotonic() + MAX_OUTCOME_WAIT / SECOND
         self._waiting += outcomes
-        self._has_unstarted |= any(end.kind == "unstarted" for end in outcomes)
-        self._has_lanes |= any(end.claim.lane is not None for end in outcomes)
+        self._has_unstarted |= any(each.kind == "unstarted" for each in outcomes)
+        self._has_lanes |= any(each.claim.lane is not None for each in outcomes)
 
     def before_claim(self) -> None:
-        are_many = len(self._waiting) >= MANY
-        # A job that is handed back goes first, or later ones would be claimed ahead of it.
-        if are_many and not self._has_unstarted and not self._store.has_one_writer:
+        is_full = len(self._waiting) >= FULL_BATCH
+        # A job that is handed back must be in the store before the next claim, or later jobs would
+        # overtake it. And a lane's next job cannot be claimed until this one's outcome is there.
+        if is_full and not self._has_unstarted and not self._store.has_one_writer:
             # The database can record these and serve the next claim at the same time.
             self._finish()
             outcomes, self._waiting, self._has_lanes = self._waiting, [], False
             future = self._thread.submit(completion.complete, self._store, outcomes)
             future.add_done_callback(lambda _: self._wake())
-            self._under_way = outcomes, future
-        elif are_many or self._has_unstarted or self._has_lanes:
+            self._in_flight = outcomes, future
+        elif is_full or self._has_unstarted or self._has_lanes:
             self.complete()
 
     def after_claim(self) -> None:
         if self._waiting and time.monotonic() >= self._due_at:
             self.complete()
-        elif self._under_way is not None and self._under_way[1].done():
+        elif self._in_flight is not None and self._in_flight[1].done():
             self._finish()
 
     def complete(self) -> None:
@@ -76,8 +78,8 @@ class Completer:
         self._thread.shutdown()
 
     def _finish(self) -> None:
-        if self._under_way is not None:
-            (outcomes, future), self._under_way = self._under_way, None
+        if self._in_flight is not None:
+            (outcomes, future), self._in_flight = self._in_flight, None
             try:
                 self._note(outcomes, future.result())
             except BaseException:

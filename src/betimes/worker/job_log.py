@@ -22,24 +22,26 @@ class JobLog:
         self._second_began = float("-inf")
         self._lines = 0
         self._unlisted: Counter[str] = Counter()
-        self._worst = 0
+        self._max_lateness = 0
 
     def record(self, outcomes: Sequence[Outcome]) -> None:
         self.flush()
-        done = [end for end in outcomes if end.kind == "done"]
+        done = [outcome for outcome in outcomes if outcome.kind == "done"]
         if len(done) < len(outcomes):
-            for end in outcomes:
-                _log_error(end)
+            for outcome in outcomes:
+                _log_error(outcome)
         if not log.isEnabledFor(logging.INFO):
             return
         room = len(done) if log.isEnabledFor(logging.DEBUG) else LINES_PER_SECOND - self._lines
-        for end in done[:room]:
-            took = span(end.finished_at - end.started_at)
-            log.info("%s done in %s", _name(end), took, extra=_fields(end))
+        for outcome in done[:room]:
+            took = span(outcome.finished_at - outcome.started_at)
+            log.info("%s done in %s", _name(outcome), took, extra=_fields(outcome))
             self._lines += 1
         if rest := done[room:]:
-            self._unlisted.update([end.claim.task for end in rest])
-            self._worst = max(self._worst, *[end.started_at - end.claim.run_at for end in rest])
+            self._unlisted.update([outcome.claim.task for outcome in rest])
+            self._max_lateness = max(
+                self._max_lateness, *[outcome.started_at - outcome.claim.run_at for outcome in rest]
+            )
 
     def flush(self, *, is_last: bool = False) -> None:
         """Sum up the unlisted successes, once a second."""
@@ -48,42 +50,51 @@ class JobLog:
             return
         if self._unlisted:
             counts = ", ".join(f"{task} {count:,}" for task, count in self._unlisted.most_common(5))
-            total, worst = self._unlisted.total(), span(self._worst)
+            total, worst = self._unlisted.total(), span(self._max_lateness)
             log.info("%s more jobs done (%s), at most %s late", f"{total:,}", counts, worst)
-        self._second_began, self._lines, self._worst = now, 0, 0
+        self._second_began, self._lines, self._max_lateness = now, 0, 0
         self._unlisted.clear()
 
 
-def _log_error(end: Outcome) -> None:
-    attempt = f"attempt {end.claim.attempt} of {end.claim.attempts}"
+def _log_error(outcome: Outcome) -> None:
+    attempt = f"attempt {outcome.claim.attempt} of {outcome.claim.attempts}"
     # Indented, so that an error's own text cannot pass for a log line.
-    error = "\n    ".join(map(printable, (end.error or "").splitlines()))
-    if end.kind == "failed":
-        log.error("%s failed for good on %s: %s", _name(end), attempt, error, extra=_fields(end))
-    elif end.kind == "retry":
-        wait = span(end.retry_at - end.finished_at)
+    error = "\n    ".join(map(printable, (outcome.error or "").splitlines()))
+    if outcome.kind == "failed":
+        log.error(
+            "%s failed for good on %s: %s", _name(outcome), attempt, error, extra=_fields(outcome)
+        )
+    elif outcome.kind == "retry":
+        wait = span(outcome.retry_at - outcome.finished_at)
         log.warning(
-            "%s failed on %s, next in %s: %s", _name(end), attempt, wait, error, extra=_fields(end)
+            "%s failed on %s, next in %s: %s",
+            _name(outcome),
+            attempt,
+            wait,
+            error,
+            extra=_fields(outcome),
         )
 
 
-def _fields(end: Outcome) -> dict[str, object]:
-    """For a log that is structured."""
-    claim = end.claim
+def _fields(outcome: Outcome) -> dict[str, object]:
+    """The fields of a JSON log line."""
+    claim = outcome.claim
     return {
         "job": claim.id,
         "task": claim.task,
         "key": claim.key,
         "lane": claim.lane,
         "attempt": claim.attempt,
-        "outcome": end.kind,
-        "lateness": (end.started_at - claim.run_at) / SECOND,
-        "duration": (end.finished_at - end.started_at) / SECOND,
-        "error": end.error,
+        "outcome": outcome.kind,
+        "lateness": (outcome.started_at - claim.run_at) / SECOND,
+        "duration": (outcome.finished_at - outcome.started_at) / SECOND,
+        "error": outcome.error,
     }
 
 
-def _name(end: Outcome) -> str:
-    claim = end.claim
+def _name(outcome: Outcome) -> str:
+    claim = outcome.claim
     key = "" if claim.key is None else f" key={claim.key!r}"
-    return f"job {claim.id} {claim.task}{key} started {span(end.started_at - claim.run_at)} late,"
+    return (
+        f"job {claim.id} {claim.task}{key} started {span(outcome.started_at - claim.run_at)} late,"
+    )

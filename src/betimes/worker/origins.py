@@ -15,14 +15,14 @@ PAGE = 200
 MEMORY_SECONDS = 1.0
 """How long an origin is remembered. At most a page of them are."""
 
-REST_FACTOR = 2
+PAUSE_FACTOR = 2
 """After a scan of several pages, origins are left alone for this many times as long as it took."""
 
 
 class OriginScan:
     """The pages form a ring, and a scan goes one page more than once round it.
 
-    So each page has its turn to come first, and to get the room that was freed during the rest.
+    So each page comes first in some scan, and gets the room that was freed since the last one.
     """
 
     def __init__(self, store: Store) -> None:
@@ -30,26 +30,28 @@ class OriginScan:
         self._after: str = Kind.URL
         self._pages = self._position = self._scanned = 0
         """How many pages the ring has, how many precede the cursor, and how many this scan read."""
-        self._began_at = self._rests_until = 0.0
+        self._began_at = self._paused_until = 0.0
         self._again_at = float("inf")
-        """The soonest that any round of this scan has asked to be followed by another."""
+        """The earliest time at which a round of this scan wanted the next round to begin."""
         self._active: dict[str, tuple[int, float]] = {}
-        """For each remembered origin, its head and when it was noted, oldest first."""
+        """For each remembered origin, its due time and when it was noted, oldest first."""
 
     def next_due(self, until: int) -> dict[str, int]:
-        heads = self._next_page(until)
+        due_times = self._next_page(until)
         if self._pages <= 1:
-            return heads
+            return due_times
         now, oldest = self._store.clock.now(), time.monotonic() - MEMORY_SECONDS
-        for queue, head in heads.items():
-            if now < head <= until:
-                self._remember(queue, head)
-        return {queue: head for queue, (head, at) in self._active.items() if at > oldest} | heads
+        for queue, due_at in due_times.items():
+            if now < due_at <= until:
+                self._remember(queue, due_at)
+        return {
+            queue: due_at for queue, (due_at, at) in self._active.items() if at > oldest
+        } | due_times
 
-    def note_claim(self, queue: str, head: int, *, got_any: bool) -> None:
+    def note_claim(self, queue: str, due_at: int, *, got_any: bool) -> None:
         self._active.pop(queue, None)
         if got_any and self._pages > 1:
-            self._remember(queue, head)
+            self._remember(queue, due_at)
 
     def pause(self, wanted: int) -> int:
         """The microseconds until the next round, given what the round just ended has asked for."""
@@ -59,24 +61,24 @@ class OriginScan:
             return 0
         if self._pages <= 1:
             return wanted
-        return min(wanted, round((max(self._again_at, self._rests_until) - now) * SECOND))
+        return min(wanted, round((max(self._again_at, self._paused_until) - now) * SECOND))
 
-    def _remember(self, queue: str, head: int) -> None:
+    def _remember(self, queue: str, due_at: int) -> None:
         if queue > Kind.URL:
             self._active.pop(queue, None)
-            self._active[queue] = (head, time.monotonic())
+            self._active[queue] = (due_at, time.monotonic())
             if len(self._active) > PAGE:
                 del self._active[next(iter(self._active))]
 
     def _next_page(self, until: int) -> dict[str, int]:
         if not self._scanned:
-            if (now := time.monotonic()) < self._rests_until:
-                self._again_at = self._rests_until
+            if (now := time.monotonic()) < self._paused_until:
+                self._again_at = self._paused_until
                 return self._store.next_due_page(until, Kind.URL, 0)
             self._began_at, self._again_at = now, float("inf")
-        heads = self._store.next_due_page(until, self._after, PAGE)
-        self._advance([queue for queue in heads if queue > Kind.URL])
-        return heads
+        due_times = self._store.next_due_page(until, self._after, PAGE)
+        self._advance([queue for queue in due_times if queue > Kind.URL])
+        return due_times
 
     def _advance(self, origins: list[str]) -> None:
         self._position, self._scanned = self._position + 1, self._scanned + 1
@@ -88,4 +90,4 @@ class OriginScan:
             self._scanned = 0
         elif self._scanned > self._pages:
             now = time.monotonic()
-            self._scanned, self._rests_until = 0, now + REST_FACTOR * (now - self._began_at)
+            self._scanned, self._paused_until = 0, now + PAUSE_FACTOR * (now - self._began_at)

@@ -24,16 +24,18 @@ from betimes.tasks.task import BaseTask
 
 log = logging.getLogger("betimes")
 
-LEAD = SECOND
+TICK_LEAD = SECOND
 """How long before its time a tick becomes a job."""
 
-WATCH = 50 * MILLISECOND
+POLL_INTERVAL = 50 * MILLISECOND
 """How often to look whether a run has ended, while the next tick is waiting for that."""
 
 
 class CronScheduler:
-    def __init__(self, client: Client, tasks: Iterable[BaseTask[...]], watch: int = WATCH) -> None:
-        self._watch = watch
+    def __init__(
+        self, client: Client, tasks: Iterable[BaseTask[...]], poll_interval: int = POLL_INTERVAL
+    ) -> None:
+        self._poll_interval = poll_interval
         self._client = client
         self._store = client.store
         self._tasks = list(tasks)
@@ -57,7 +59,7 @@ class CronScheduler:
             if task == name or Kind.TASK.queue(task) in served:
                 continue
             plan = msgspec.json.decode(text, type=Plan)
-            if plan.job is not None and _is_unbegun(self._store.get(plan.job)):
+            if plan.job is not None and _is_unstarted(self._store.get(plan.job)):
                 with self._store.transaction() as tx:
                     if tx.setting(name) == text and _withdraw(tx, plan):
                         _save(tx, task, replace(plan, job=None, tick=0))
@@ -67,31 +69,31 @@ class CronScheduler:
         settings = self._store.settings()
         held = holds.read(settings).keys()
         times = [
-            self._tend(task, text, is_held=not held.isdisjoint((holds.EVERYTHING, task.name)))
+            self._advance(task, text, is_held=not held.isdisjoint((holds.EVERYTHING, task.name)))
             for task in self._scheduled
             if (text := settings.get(PREFIX + task.name))
         ]
         return min((time for time in times if time is not None), default=None)
 
-    def _tend(self, task: BaseTask[...], text: str, *, is_held: bool) -> int | None:
+    def _advance(self, task: BaseTask[...], text: str, *, is_held: bool) -> int | None:
         plan, now = msgspec.json.decode(text, type=Plan), self._store.clock.now()
         if (corrected := plan.corrected(now)) is not None:
             self._correct(task.name, text, plan, corrected)
             return now
         record = None if plan.job is None else self._store.get(plan.job)
-        if record is not None and _has_erred_in_future(record, now):
+        if record is not None and _failed_in_the_future(record, now):
             with self._store.transaction() as tx:
-                if (locked := tx.get(record.id)) and _has_erred_in_future(locked, now):
+                if (locked := tx.get(record.id)) and _failed_in_the_future(locked, now):
                     tx.update([replace(locked, run_at=now, started_at=now)])
         is_free = record is None or record.finished_at is not None
-        is_stale = _is_unbegun(record) and (
+        is_stale = _is_unstarted(record) and (
             is_held or plan.schedule.next_run(plan.after, now) != plan.tick
         )
         after = plan.after if is_stale else plan.reached
         tick = None if is_held else plan.schedule.next_run(after, now)
-        is_near = tick is not None and tick <= now + LEAD
+        is_near = tick is not None and tick <= now + TICK_LEAD
         if not is_stale and not (is_free and is_near):
-            return now + self._watch if is_near else tick and tick - LEAD
+            return now + self._poll_interval if is_near else tick and tick - TICK_LEAD
         with self._store.transaction() as tx:
             if tx.setting(PREFIX + task.name) != text or (is_stale and not _withdraw(tx, plan)):
                 return now
@@ -124,30 +126,30 @@ def _deploy(tx: Transaction, task: BaseTask[...]) -> None:
             tx.put_setting(PREFIX + name, None)
     if plan is not None and schedule == replace(plan.schedule, missed=schedule and schedule.missed):
         return _save(tx, task.name, replace(plan, schedule=schedule))
-    has_begun = plan is not None and not _withdraw(tx, plan)
+    has_started = plan is not None and not _withdraw(tx, plan)
     if schedule is not None:
-        job, tick = (plan.job, plan.tick) if plan and has_begun else (None, 0)
+        job, tick = (plan.job, plan.tick) if plan and has_started else (None, 0)
         after = max(tx.now, tick)
         _save(tx, task.name, Plan(schedule, after, job, tick, unbroken_since=after))
 
 
-def _is_unbegun(record: Record | None) -> bool:
-    """A tick that was interrupted, or moved by hand, is owed its run too."""
+def _is_unstarted(record: Record | None) -> bool:
+    """A tick that was interrupted, or moved by hand, counts as started: it must still run."""
     if record is None:
         return False
-    has_begun = record.attempt or record.keeps_turn or record.set_at is not None
-    return record.state == "scheduled" and not has_begun
+    has_started = record.attempt or record.keeps_turn or record.set_at is not None
+    return record.state == "scheduled" and not has_started
 
 
-def _has_erred_in_future(record: Record, now: int) -> bool:
-    """Whether its retry was timed by a clock that has been put back since."""
+def _failed_in_the_future(record: Record, now: int) -> bool:
+    """Whether the job's retry was timed by a clock that has been put back since."""
     return record.state == "scheduled" and (record.started_at or 0) > now + SMALL_STEP
 
 
 def _withdraw(tx: Transaction, plan: Plan) -> bool:
     """Delete the job for the plan's tick, unless it has begun."""
     record = None if plan.job is None else tx.get(plan.job)
-    if record is None or not _is_unbegun(record):
+    if record is None or not _is_unstarted(record):
         return False
     tx.delete([record])
     return True

@@ -16,7 +16,7 @@ log = logging.getLogger("betimes")
 class LostOutcomes:
     def __init__(self, store: Store, lease: Lease) -> None:
         self.suspects: set[int] = set()
-        """The jobs that were claimed at both of the last two looks. Most are just slow."""
+        """The jobs that were claimed at both of the last two checks. Most are just slow."""
         self._store = store
         self._lease = lease
         self._seen: set[int] = set()
@@ -30,6 +30,6 @@ class LostOutcomes:
     def put_back(self, held: Iterable[Claim]) -> None:
         """Run between claims, with every claim whose outcome the store has yet to be told."""
         suspects, self.suspects = self.suspects, set()
-        strays = suspects.difference(claim.id for claim in held)
-        if strays and (count := self._store.put_back(self._lease.worker, strays)):
+        lost = suspects.difference(claim.id for claim in held)
+        if lost and (count := self._store.put_back(self._lease.worker, lost)):
             log.warning("the store has lost the outcomes of %d jobs; they will run again", count)
