@@ -13,7 +13,7 @@ from betimes import Pipeline, StoreError
 from betimes.client.handler_transaction import HandlerTransaction
 from betimes.execution import outcome
 from betimes.store import NewJob, Rate, apply, holds, shifting
-from betimes.store.bulk_update import Sweep
+from betimes.store.bulk_update import BulkUpdate
 from betimes.store.rules import controls
 from betimes.store.rules.admission import Admission
 from betimes.store.sqlite import claims, next_due
@@ -205,7 +205,7 @@ def resume_forgets_arrears() -> None:
 
 @mutant
 def bulk_misses_one() -> None:
-    _around(Sweep, "_find")(lambda find, *args: find(*args)[:-1])
+    _around(BulkUpdate, "_find")(lambda find, *args: find(*args)[:-1])
 
 
 @mutant

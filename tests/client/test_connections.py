@@ -247,8 +247,8 @@ def test_the_first_use_of_a_store_can_be_inside_a_transaction(either, db, note):
 def test_a_plain_enqueue_that_waits_for_its_own_caller_points_to_connection(
     either, db, note, monkeypatch
 ):
-    monkeypatch.setattr(database, "BUSY_TIMEOUT", 0.2)
-    monkeypatch.setattr("betimes.store.postgres.store.TIMEOUT", 2.1)
+    monkeypatch.setattr(database, "BUSY_TIMEOUT_SECONDS", 0.2)
+    monkeypatch.setattr("betimes.store.postgres.store.TIMEOUT_SECONDS", 2.1)
     either.jobs.count()
     with closing(connect(db)) as connection:
         note.using(key="mine", connection=connection).enqueue()

@@ -37,13 +37,13 @@ def test_a_control_on_many_goes_in_bounded_batches_measured_from_one_instant(
 ):
     due, sizes = either.now() + timedelta(hours=1), []
     either.enqueue_many(build.using(at=due, key=f"v{n % 2}:{n}").prepare() for n in range(2400))
-    apply = bulk_update.Sweep._apply
+    apply = bulk_update.BulkUpdate._apply
 
     def watched(self, tx, progress, found):
         sizes.append(len(found))
         return apply(self, tx, progress, found)
 
-    monkeypatch.setattr(bulk_update.Sweep, "_apply", watched)
+    monkeypatch.setattr(bulk_update.BulkUpdate, "_apply", watched)
     assert either.jobs.pause_all(key_prefix="v1:") == 1200
     assert sizes == [500, 500, 200]
     assert len({job.remaining for job in either.jobs.list(state="paused")}) == 1

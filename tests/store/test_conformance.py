@@ -301,8 +301,10 @@ def test_a_named_request_takes_effect_once_among_racing_handles(store, connect):
 
     with ThreadPoolExecutor(4) as pool:
         answers = list(pool.map(send, range(8)))
-    assert {receipt for answer in answers for receipt in answer[::2]} == {store.receipt("a")}
-    assert store.count(Filter()) == 9 and store.receipt("a").digest == b"\0digest"
+    assert {receipt for answer in answers for receipt in answer[::2]} == {
+        store.stored_response("a")
+    }
+    assert store.count(Filter()) == 9 and store.stored_response("a").digest == b"\0digest"
 
 
 def test_a_receipt_and_its_effect_are_stored_together_or_not_at_all(store):
@@ -312,7 +314,7 @@ def test_a_receipt_and_its_effect_are_stored_together_or_not_at_all(store):
         change_once(store, id, controls.cancel, broken)
     with pytest.raises(ZeroDivisionError):
         store.add([IdempotentAdd([job()], broken)])
-    assert store.receipt("a") is None and store.count(Filter(state="scheduled")) == 1
+    assert store.stored_response("a") is None and store.count(Filter(state="scheduled")) == 1
     first = change_once(store, id, controls.shift(SECOND), once("a"))
     assert change_once(store, id, controls.shift(SECOND), once("a")) == first
     assert store.get(id).due_at == NOW + 61 * SECOND
@@ -323,7 +325,7 @@ def test_a_receipt_is_kept_for_a_day(store, time):
     time.advance(86_399)
     assert store.prune(10).count == 0
     time.advance(1)
-    assert store.prune(10).count == 1 and store.receipt("a") is None
+    assert store.prune(10).count == 1 and store.stored_response("a") is None
 
 
 def test_filters_take_their_text_literally(store):

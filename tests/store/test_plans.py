@@ -56,7 +56,7 @@ def fill(app, noop, count, **options):
 @pytest.mark.parametrize("life", [0, 0.05])
 @pytest.mark.parametrize("analysed", ["never", "empty", "finished"])
 def test_routine_work_reads_little_of_a_store_that_has_grown(url, analysed, life, monkeypatch):
-    monkeypatch.setattr(connection, "PLAN_LIFE", life)
+    monkeypatch.setattr(connection, "PLAN_LIFE_SECONDS", life)
     worker, filler = named(url, "worker"), named(url, "filler")
     fill(*filler, 500 if analysed == "finished" else 1)
     filler[0].jobs.cancel_all(task="noop")

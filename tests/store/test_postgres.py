@@ -81,7 +81,7 @@ def test_a_store_of_every_released_format_opens_whole(fixture, url, work):
         state: (state, {"house": "färm"}, "färm" if state == "done" else None)
         for state in ("scheduled", "paused", "running", "done", "failed", "cancelled")
     }
-    assert app.client.store.receipt("named").body == b"{}"
+    assert app.client.store.stored_response("named").body == b"{}"
     if fixture.stem >= "0002":
         assert_has_lanes_holds_and_schedules(app)
     allowed_hosts = "10.0.0.0/8" if fixture.stem >= "0004" else None
@@ -156,7 +156,11 @@ def test_connections_are_bounded_and_made_again_after_a_loss(url):
     others = "FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
     with ThreadPoolExecutor(50) as pool:
         list(pool.map(lambda _: app.jobs.count(), range(300)))
-    assert 1 < len(query(url, f"SELECT pg_terminate_backend(pid) {others}")) <= database.CALLERS
+    assert (
+        1
+        < len(query(url, f"SELECT pg_terminate_backend(pid) {others}"))
+        <= database.CALLER_CONNECTIONS
+    )
     eventually(lambda: not query(url, f"SELECT pid {others}"))
     assert noop_on(app).enqueue().id == 1
 

@@ -110,7 +110,7 @@ def test_a_store_of_every_released_format_opens_whole(fixture, tmp_path, work):
         state: (state, {"house": "färm"}, "färm" if state == "done" else None)
         for state in ("scheduled", "paused", "running", "done", "failed", "cancelled")
     }
-    assert fixture.stem == "0001" or app.client.store.receipt("named").body == b"{}"
+    assert fixture.stem == "0001" or app.client.store.stored_response("named").body == b"{}"
     if fixture.stem >= "0003":
         assert_has_lanes_holds_and_schedules(app)
     allowed_hosts = "10.0.0.0/8" if fixture.stem >= "0005" else None
@@ -167,7 +167,7 @@ def test_an_unusable_store_is_explained(tmp_path, monkeypatch, location, cause):
 def test_one_deadline_covers_a_foreign_lock_and_reads_go_on(app, tmp_path, monkeypatch):
     noop = noop_on(app)
     noop.enqueue()
-    monkeypatch.setattr(database, "BUSY_TIMEOUT", 0.2)
+    monkeypatch.setattr(database, "BUSY_TIMEOUT_SECONDS", 0.2)
     with closing(sqlite3.connect(tmp_path / "betimes.db")) as other:
         other.execute("BEGIN IMMEDIATE")
         with ThreadPoolExecutor(20) as pool:
@@ -192,7 +192,7 @@ def test_enqueues_that_wait_together_share_one_commit(app, monkeypatch):
         pool.submit(noop.using(key="0").enqueue)
         eventually(lambda: groups)
         calls = [pool.submit(noop.using(key=str(number)).enqueue) for number in range(10)]
-        eventually(lambda: len(commits._tickets) == 10)
+        eventually(lambda: len(commits._waiting) == 10)
         go.set()
     assert groups == [1, 10]
     assert isinstance(calls[0].exception(), KeyHeld)
@@ -250,7 +250,7 @@ def test_the_work_of_each_operation_does_not_grow_with_the_store(still):
 
     def steps():
         counted = []
-        for slot in store.database._slots.all:
+        for slot in store.database._pool.all:
             if slot.db is not None:
                 slot.db.set_progress_handler(lambda: counted.append(1), 10)
         noop.using(key="hot", if_exists="replace", priority=0).enqueue()

@@ -61,7 +61,7 @@ def test_a_census_counts_every_unfinished_job_once_in_its_bar(store, mixed):
 
 @pytest.mark.parametrize("window", [12, 100])
 def test_every_search_pages_through_exactly_its_matches(store, mixed, monkeypatch, window):
-    monkeypatch.setattr("betimes.store.sqlite.searches.WINDOW", window)
+    monkeypatch.setattr("betimes.store.sqlite.searches.SCAN_ROWS", window)
     monkeypatch.setattr("betimes.store.postgres.searches.MANY_KEYS", window)
     for task in (None, "a", "c"):
         for prefix in (None, "v", "w1"):
@@ -102,7 +102,7 @@ def erring(store, worker):
 
 @pytest.mark.parametrize("window", [5, 1000])
 def test_lists_counts_and_sweeps_agree_on_what_matches(store, erring, monkeypatch, window):
-    monkeypatch.setattr("betimes.store.sqlite.searches.WINDOW", window)
+    monkeypatch.setattr("betimes.store.sqlite.searches.SCAN_ROWS", window)
     states = [("scheduled", True), ("scheduled", False), ("failed", False), (None, False)]
     for (state, is_retrying), queues, task, (error, erred_by) in product(
         states,

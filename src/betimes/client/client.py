@@ -55,7 +55,7 @@ class Client:
     def add(self, jobs: Sequence[NewJob], connection: Connection) -> list[Job]:
         caller = self.caller_connection(connection, writes=True)
         return self._jobs(
-            self.commits.add_alone(jobs, caller) if caller else self.commits.add(jobs)
+            self.commits.add_unbatched(jobs, caller) if caller else self.commits.add(jobs)
         )
 
     async def aadd(self, jobs: Sequence[NewJob], connection: Connection) -> list[Job]:

@@ -24,7 +24,7 @@ from betimes.store import (
     StoredResponse,
     apply,
 )
-from betimes.store.bulk_update import Sweep
+from betimes.store.bulk_update import BulkUpdate
 from betimes.store.filters import FullFilter
 from betimes.store.rules import controls as rules
 
@@ -91,7 +91,7 @@ def on_all(
     control_at = partial(_control, verb, timing)
     # Bad options are refused even if no job matches.
     control_at(client.stamp())
-    return Sweep(chosen, states if chosen.state is None else (chosen.state,), control_at)
+    return BulkUpdate(chosen, states if chosen.state is None else (chosen.state,), control_at)
 
 
 def can_retry_all(where: FullFilter) -> bool:
@@ -106,7 +106,7 @@ def retry_all(where: FullFilter, erred_by: int) -> Write[int]:
     if where.state is None or not can_retry_all(where):
         raise InvalidJob("only jobs that are failed or retrying can be retried together")
     control = _run_retry_now if where.is_retrying else rules.retry
-    return Sweep(replace(where, erred_by=erred_by), (where.state,), lambda _: control)
+    return BulkUpdate(replace(where, erred_by=erred_by), (where.state,), lambda _: control)
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ class _Release:
 
     def run_once(self, store: Store, call: IdempotentCall[int]) -> StoredResponse:
         # A late copy of the request must not shift the timers of a hold that was placed since.
-        return store.receipt(call.key) or self._after_shifting(store).run_once(store, call)
+        return store.stored_response(call.key) or self._after_shifting(store).run_once(store, call)
 
     def _after_shifting(self, store: Store) -> Write[int]:
         """Shift the timers now, and return the write that ends the hold."""

@@ -23,7 +23,7 @@ class DashboardSessions:
 
     def has(self, id: str) -> bool:
         try:
-            stored = self._store.receipt(_PREFIX + id)
+            stored = self._store.stored_response(_PREFIX + id)
         except StoreError as error:
             log.error("%s", error)
             # The visitor has not signed in yet, so this does not say where the store is.
@@ -35,4 +35,4 @@ class DashboardSessions:
 
     def _put(self, id: str, status: int, expires_at: int) -> None:
         with self._store.transaction() as tx:
-            tx.put_response(StoredResponse(_PREFIX + id, b"", status, b"", expires_at))
+            tx.put_stored_response(StoredResponse(_PREFIX + id, b"", status, b"", expires_at))

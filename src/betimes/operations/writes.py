@@ -63,7 +63,7 @@ def run_once(client: Client, write: Write[T], call: IdempotentCall[T]) -> Stored
 
 
 def finished_response(client: Client, key: str) -> StoredResponse | None:
-    response = client.store.receipt(key)
+    response = client.store.stored_response(key)
     return response if response and response.status != UNDER_WAY else None
 
 
@@ -76,13 +76,15 @@ def add_each(
     `alone` they have a transaction of their own, which waits for the key.
     """
     requests = [jobs if call is None else IdempotentAdd(jobs, call) for jobs, call in additions]
-    return client.commits.add_apart(requests) if alone else client.commits.add_each(requests)
+    return (
+        client.commits.add_each_unbatched(requests) if alone else client.commits.add_each(requests)
+    )
 
 
 def add_in(client: Client, job: NewJob, connection: Connection) -> Record:
     """Store one job in the caller's transaction, and return all its stored fields."""
     caller = client.caller_connection(connection, writes=True)
-    return client.commits.add_alone([job], caller)[0].record
+    return client.commits.add_unbatched([job], caller)[0].record
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Where jobs are kept: one narrow protocol, and the rules that every store shares."""
+"""Where jobs are kept: the protocols, and the rules that every store shares."""
 
 import os
 import re
@@ -10,7 +10,15 @@ from betimes.store.caller_connection import CallerConnection
 from betimes.store.filters import Filter
 from betimes.store.group_commit import GroupCommit
 from betimes.store.idempotency import IdempotentCall, StoredResponse
-from betimes.store.protocol import Store, Transaction
+from betimes.store.protocol import (
+    AdminStore,
+    BaseStore,
+    HandlerStore,
+    JobStore,
+    Store,
+    Transaction,
+    WorkerStore,
+)
 from betimes.store.records import (
     Accepted,
     Claim,
@@ -24,25 +32,32 @@ from betimes.store.rules.admission import IdempotentAdd
 from betimes.store.rules.controls import Control
 from betimes.store.rules.rates import Rate
 from betimes.store.sqlite import SqliteStore
+from betimes.store.stats import Stats
 
 __all__ = [
     "Accepted",
+    "AdminStore",
+    "BaseStore",
     "CallerConnection",
     "Claim",
     "ClaimRequest",
     "Control",
     "Filter",
     "GroupCommit",
+    "HandlerStore",
     "IdempotentAdd",
     "IdempotentCall",
+    "JobStore",
     "NewJob",
     "Outcome",
     "Rate",
     "Record",
+    "Stats",
     "Store",
     "StoredResponse",
     "Transaction",
     "WorkerRecord",
+    "WorkerStore",
     "open_store",
 ]
 

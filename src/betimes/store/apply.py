@@ -7,7 +7,7 @@ from betimes.model.errors import WrongState
 from betimes.model.job import Ref
 from betimes.store.caller_connection import CallerConnection
 from betimes.store.idempotency import IdempotentCall, StoredResponse
-from betimes.store.protocol import Store, Transaction
+from betimes.store.protocol import BaseStore, JobStore, Transaction
 from betimes.store.records import Record
 from betimes.store.rules.controls import Control
 
@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 def change(
-    store: Store, ref: Ref, control: Control, caller: CallerConnection | None = None
+    store: JobStore, ref: Ref, control: Control, caller: CallerConnection | None = None
 ) -> Record | None:
     """Apply a control, and return the job as changed, or as it was if deleted."""
     with store.transaction(caller, lambda: _refuse_running(store, ref, control, caller)) as tx:
@@ -23,7 +23,7 @@ def change(
 
 
 def change_once(
-    store: Store, ref: Ref, control: Control, once: IdempotentCall[Record | None]
+    store: JobStore, ref: Ref, control: Control, once: IdempotentCall[Record | None]
 ) -> StoredResponse:
     """As `change`, unless the request has a receipt already."""
     try:
@@ -31,18 +31,18 @@ def change_once(
             return at_most_once(tx, once, lambda: _apply(tx, ref, control))
     except WrongState as refusal:
         # To record this answer would be to wait for the handler.
-        return store.receipt(once.key) or once.receipt(refusal, store.clock.now())
+        return store.stored_response(once.key) or once.response(refusal, store.clock.now())
 
 
 def at_most_once(
     tx: Transaction, once: IdempotentCall[T], action: Callable[[], T]
 ) -> StoredResponse:
-    if (receipt := tx.receipt(once.key)) is None:
-        tx.put_response(receipt := once.attempt(action, tx.now))
-    return receipt
+    if (response := tx.stored_response(once.key)) is None:
+        tx.put_stored_response(response := once.attempt(action, tx.now))
+    return response
 
 
-def update_setting(store: Store, name: str, update: Callable[[str | None], str]) -> str:
+def update_setting(store: BaseStore, name: str, update: Callable[[str | None], str]) -> str:
     """Replace a value by a function of it, and return the new one."""
     with store.transaction() as tx:
         tx.put_setting(name, value := update(tx.setting(name)))
@@ -60,7 +60,7 @@ def _apply(tx: Transaction, ref: Ref, control: Control) -> Record | None:
 
 
 def _refuse_running(
-    store: Store, ref: Ref, control: Control, caller: CallerConnection | None
+    store: JobStore, ref: Ref, control: Control, caller: CallerConnection | None
 ) -> None:
     """Every control refuses a running job, and needs no lock to do so."""
     record = store.get(ref)

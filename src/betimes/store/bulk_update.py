@@ -13,12 +13,12 @@ from betimes.model.job import State
 from betimes.store.caller_connection import CallerConnection
 from betimes.store.filters import Filter, Search
 from betimes.store.idempotency import UNDER_WAY, IdempotentCall, StoredResponse
-from betimes.store.protocol import Store, Transaction
+from betimes.store.protocol import JobStore, Transaction
 from betimes.store.records import MAX_ID, Record
 from betimes.store.rules.controls import Control
 
 BATCH = 500
-REST = 0.002
+PAUSE_SECONDS = 0.002
 """Between batches, so that claims and enqueues can have the store."""
 
 
@@ -34,13 +34,13 @@ class _Progress(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Sweep:
+class BulkUpdate:
     where: Filter
     states: tuple[State, ...]
     control_at: Callable[[int], Control]
     """Given the instant. A job that the control returns as it was is not counted."""
 
-    def run(self, store: Store, caller: CallerConnection | None = None) -> int:
+    def run(self, store: JobStore, caller: CallerConnection | None = None) -> int:
         """Return how many jobs were changed."""
         progress = _begin(store, caller)
         while found := self._find(store, progress, caller):
@@ -49,13 +49,13 @@ class Sweep:
             if _is_finished(progress, found):
                 break
             if caller is None:
-                time.sleep(REST)
+                time.sleep(PAUSE_SECONDS)
         return progress.count
 
-    def run_once(self, store: Store, once: IdempotentCall[int]) -> StoredResponse:
+    def run_once(self, store: JobStore, once: IdempotentCall[int]) -> StoredResponse:
         """Each batch records how far it came, so a repeat of the request goes on from there."""
         while True:
-            seen = store.receipt(once.key)
+            seen = store.stored_response(once.key)
             if seen is None:
                 progress = _begin(store, None)
             elif seen.status == UNDER_WAY and seen.digest == once.digest:
@@ -64,20 +64,20 @@ class Sweep:
                 return seen
             found = self._find(store, progress, None)
             with store.transaction() as tx:
-                if tx.receipt(once.key) != seen:
+                if tx.stored_response(once.key) != seen:
                     continue
                 progress = self._apply(tx, progress, found)
                 if _is_finished(progress, found):
-                    tx.put_response(once.receipt(progress.count, tx.now))
+                    tx.put_stored_response(once.response(progress.count, tx.now))
                 else:
                     body = msgspec.json.encode(progress)
-                    tx.put_response(
+                    tx.put_stored_response(
                         StoredResponse(once.key, once.digest, UNDER_WAY, body, tx.now + DAY)
                     )
-            time.sleep(REST)
+            time.sleep(PAUSE_SECONDS)
 
     def _find(
-        self, store: Store, progress: _Progress, caller: CallerConnection | None
+        self, store: JobStore, progress: _Progress, caller: CallerConnection | None
     ) -> list[tuple[str, int]]:
         key = progress.key or self.where.key_prefix or ""
         search = Search(self.where, self.states, progress.newest, key, progress.id, BATCH)
@@ -107,7 +107,7 @@ class Sweep:
         return _Progress(progress.instant, progress.newest, *found[-1], count)
 
 
-def pages(store: Store) -> Iterator[list[Record]]:
+def pages(store: JobStore) -> Iterator[list[Record]]:
     """Every job, newest first. It goes by id, so none can slip between two states unseen."""
     before, has_more = MAX_ID, True
     while has_more:
@@ -122,7 +122,7 @@ def _is_finished(progress: _Progress, found: list[tuple[str, int]]) -> bool:
     return not found or (len(found) < BATCH and found[-1] == (progress.key, progress.id))
 
 
-def _begin(store: Store, caller: CallerConnection | None) -> _Progress:
+def _begin(store: JobStore, caller: CallerConnection | None) -> _Progress:
     if caller is not None:
         # On SQLite, a transaction that reads first cannot wait for the write lock later.
         with store.transaction(caller):

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from betimes.model.errors import BetimesError
 from betimes.store.caller_connection import CallerConnection
-from betimes.store.protocol import Store, Transaction
+from betimes.store.protocol import Transaction, WorkerStore
 from betimes.store.records import Outcome
 
 log = logging.getLogger("betimes")
@@ -25,7 +25,7 @@ class _Refused(Exception):
 
 
 def complete(
-    store: Store, outcomes: Sequence[Outcome], caller: CallerConnection | None = None
+    store: WorkerStore, outcomes: Sequence[Outcome], caller: CallerConnection | None = None
 ) -> int:
     """Record the outcomes whose claims still stand, with their follow-ups, and count them.
 

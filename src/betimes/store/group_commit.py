@@ -18,7 +18,7 @@ from betimes.store.rules.admission import Answer, Request
 
 
 @dataclass(slots=True)
-class _Ticket:
+class _Caller:
     requests: Sequence[Request]
     answers: Sequence[Answer | Exception] | None = None
 
@@ -32,21 +32,21 @@ class GroupCommit:
         _groups.add(self)
 
     def _reset(self) -> None:
-        self._turn = threading.Condition(threading.Lock())
-        self._tickets: list[_Ticket] = []
+        self._changed = threading.Condition(threading.Lock())
+        self._waiting: list[_Caller] = []
         self._committing = False
-        self._ferry: AsyncBatcher[Request, Answer] = AsyncBatcher(self.add_each)
+        self._batcher: AsyncBatcher[Request, Answer] = AsyncBatcher(self.add_each)
 
     def add(self, jobs: Sequence[NewJob]) -> list[Accepted]:
         (answer,) = self.add_each([jobs])
-        return self.add_alone(jobs) if isinstance(answer, Contended) else _accepted(answer)
+        return self.add_unbatched(jobs) if isinstance(answer, Contended) else _accepted(answer)
 
-    def add_alone(
+    def add_unbatched(
         self, jobs: Sequence[NewJob], caller: CallerConnection | None = None
     ) -> list[Accepted]:
-        return _accepted(self.add_apart([jobs], caller)[0])
+        return _accepted(self.add_each_unbatched([jobs], caller)[0])
 
-    def add_apart(
+    def add_each_unbatched(
         self, requests: Sequence[Request], caller: CallerConnection | None = None
     ) -> list[Answer]:
         """Outside any group, so that it can wait for a key while nobody waits for it."""
@@ -55,20 +55,20 @@ class GroupCommit:
 
     async def aadd(self, jobs: Sequence[NewJob]) -> list[Accepted]:
         try:
-            return _accepted(await self._ferry.submit(jobs))
+            return _accepted(await self._batcher.submit(jobs))
         except Contended:
-            return await asyncio.to_thread(self.add_alone, jobs)
+            return await asyncio.to_thread(self.add_unbatched, jobs)
 
     def add_each(self, requests: Sequence[Request]) -> Sequence[Answer | Exception]:
         """Store each request whole, or give its error in its place."""
-        ticket = _Ticket(requests)
-        with self._turn:
-            self._tickets.append(ticket)
-            while self._committing and ticket.answers is None:
-                self._turn.wait()
-            if ticket.answers is not None:
-                return ticket.answers
-            group, self._tickets = self._tickets, []
+        own = _Caller(requests)
+        with self._changed:
+            self._waiting.append(own)
+            while self._committing and own.answers is None:
+                self._changed.wait()
+            if own.answers is not None:
+                return own.answers
+            group, self._waiting = self._waiting, []
             self._committing = True
         everything = [request for member in group for request in member.requests]
         answers: Sequence[Answer | Exception] = ()
@@ -82,15 +82,15 @@ class GroupCommit:
             answers = [StoreError(doubt) for _ in everything]
             raise
         finally:
-            with self._turn:
+            with self._changed:
                 start = 0
                 for member in group:
                     member.answers = answers[start : start + len(member.requests)]
                     start += len(member.requests)
                 self._committing = False
-                self._turn.notify_all()
-        assert ticket.answers is not None
-        return ticket.answers
+                self._changed.notify_all()
+        assert own.answers is not None
+        return own.answers
 
 
 def _accepted(answer: Answer | Exception) -> list[Accepted]:
@@ -102,9 +102,9 @@ def _accepted(answer: Answer | Exception) -> list[Accepted]:
 _groups: weakref.WeakSet[GroupCommit] = weakref.WeakSet()
 
 
-def _forget_parents_requests() -> None:
+def _reset_after_fork() -> None:
     for group in _groups:
         group._reset()
 
 
-os.register_at_fork(after_in_child=_forget_parents_requests)
+os.register_at_fork(after_in_child=_reset_after_fork)

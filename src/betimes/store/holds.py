@@ -18,12 +18,16 @@ def read(settings: Mapping[str, str]) -> dict[str, int]:
     }
 
 
-def unheld(heads: dict[str, int], held: Collection[str]) -> dict[str, int]:
+def unheld(due_times: dict[str, int], held: Collection[str]) -> dict[str, int]:
     """Leave out the queues that are held as a whole. A webhook's queue has many tasks."""
     if EVERYTHING in held:
         return {}
     closed = {kind + task for task in held for kind in (Kind.TASK, Kind.ISOLATED)}
-    return {queue: at for queue, at in heads.items() if queue not in closed} if closed else heads
+    return (
+        {queue: at for queue, at in due_times.items() if queue not in closed}
+        if closed
+        else due_times
+    )
 
 
 def place(tx: Transaction, tasks: Collection[str]) -> int:

@@ -35,11 +35,11 @@ class IdempotentCall(msgspec.Struct, Generic[T], frozen=True):
     digest: bytes
     render: Callable[[T | BetimesError, int], tuple[int, bytes]]
 
-    def receipt(self, result: T | BetimesError, now: int) -> StoredResponse:
+    def response(self, result: T | BetimesError, now: int) -> StoredResponse:
         return StoredResponse(self.key, self.digest, *self.render(result, now), now + DAY)
 
     def attempt(self, control: Callable[[], T], now: int) -> StoredResponse:
         try:
-            return self.receipt(control(), now)
+            return self.response(control(), now)
         except (WrongState, InvalidJob) as refusal:
-            return self.receipt(refusal, now)
+            return self.response(refusal, now)

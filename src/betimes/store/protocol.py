@@ -1,4 +1,10 @@
-"""What a store must do. The tests in `tests/store` hold every store to it."""
+"""What a store must do, by who calls it. The tests in `tests/store` hold every store to it.
+
+Each operation is one transaction, is safe from any thread, and may raise `StoreError`. Those marked
+*synced* return only when their commit is on disk. Losing any other to a power cut means at worst
+that a job runs again. Given a `caller`, an operation is part of the transaction on that connection
+instead, and refuses a connection to another database.
+"""
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import AbstractContextManager
@@ -15,12 +21,14 @@ from betimes.store.rules.rates import Rate
 from betimes.store.stats import Stats
 
 Use = Literal["read", "write", "synced"]
+WhileWaiting = Callable[[], None] | None
+"""Called now and then during a wait for a handler's lock. It can raise to give up."""
 
 
 class Transaction(Protocol):
     """One write transaction. What it has read stays as it was, except for running jobs.
 
-    Read in this order: a receipt, settings, jobs.
+    Reading takes locks, so to avoid deadlocks read a stored response, then settings, then jobs.
     """
 
     @property
@@ -32,7 +40,7 @@ class Transaction(Protocol):
     def get(self, ref: Ref) -> Record | None: ...
 
     def get_many(self, ids: Sequence[int]) -> list[Record]:
-        """The jobs that still exist, without their payloads, results and errors."""
+        """The jobs that still exist, as outlines: without their payloads, results and errors."""
 
     def count_that_fit(self, ids: Sequence[int]) -> int:
         """How many of these jobs, from the first, are small enough to change in one transaction."""
@@ -43,12 +51,12 @@ class Transaction(Protocol):
     def delete(self, records: Sequence[Record]) -> None: ...
 
     def complete(self, outcomes: Sequence[Outcome]) -> int:
-        """As `Store.settle`, for jobs that are done or have failed."""
+        """As `WorkerStore.complete`."""
 
-    def receipt(self, key: str) -> StoredResponse | None: ...
+    def stored_response(self, key: str) -> StoredResponse | None: ...
 
-    def put_response(self, receipt: StoredResponse) -> None:
-        """Add or replace a receipt."""
+    def put_stored_response(self, response: StoredResponse) -> None:
+        """Add or replace the response for an idempotency key."""
 
     def setting(self, name: str) -> str | None: ...
 
@@ -56,43 +64,31 @@ class Transaction(Protocol):
         """Add or replace a value, or with None remove it."""
 
 
-class Store(Protocol):
-    """Each operation is one transaction, safe from any thread, and may raise `StoreError`.
-
-    Those marked *synced* return only when their commit is on disk. Losing any of the others to a
-    power cut means at worst that a job runs again. Given a `caller`, an operation is part of the
-    caller's transaction instead, and refuses a link to another store.
-    """
+class BaseStore(Protocol):
+    """What everyone needs: the time, the settings and a transaction."""
 
     clock: Clock
-    """The store's time as of the last operation, run on. It never waits, and is never ahead."""
-    address: str
-    """What opens the same store from any folder. It may hold a password."""
+    """The store's time, estimated from the last operation. It never waits, and is never ahead."""
     location: str
     """Where the store is, in a form that is safe to show."""
-    stats: Stats
-    has_one_writer: bool
-    """Whether all writes take turns, so that nothing is gained by making two at once."""
-
-    @property
-    def has_connected(self) -> bool:
-        """Whether this object has been used."""
-
-    # For callers
 
     def now(self, caller: CallerConnection | None = None) -> int:
         """The store's time, read afresh."""
 
-    def add(self, requests: Sequence[Request]) -> list[Answer]:
-        """As `Transaction.add`, but a locked key is `Contended` with no wait. *Synced.*"""
+    def settings(self) -> dict[str, str]:
+        """The store's named values. `store_id` is always among them."""
 
     def transaction(
-        self, caller: CallerConnection | None = None, meanwhile: Callable[[], None] | None = None
+        self, caller: CallerConnection | None = None, while_waiting: WhileWaiting = None
     ) -> AbstractContextManager[Transaction]:
-        """It commits unless the block raises. *Synced.*
+        """It commits unless the block raises. *Synced.*"""
 
-        If it may have to wait for a handler, it calls `meanwhile`, which can raise to give up.
-        """
+
+class JobStore(BaseStore, Protocol):
+    """For those who add, find and control jobs."""
+
+    def add(self, requests: Sequence[Request]) -> list[Answer]:
+        """As `Transaction.add`, but a locked key is `Contended` with no wait. *Synced.*"""
 
     def get(self, ref: Ref, caller: CallerConnection | None = None) -> Record | None: ...
 
@@ -110,31 +106,32 @@ class Store(Protocol):
         """The next jobs of a search, each as the `key` and the `id` from which to go on."""
 
     def lane_jobs(self, after: str, limit: int) -> list[Record]:
-        """All scheduled jobs of the next lanes by name, as `Transaction.get_many` gives them.
-
-        It takes whole lanes, until it has about `limit` jobs.
-        """
+        """Outlines of all scheduled jobs in the lanes whose names follow `after`, about `limit`."""
 
     def await_lane_additions(self) -> None:
         """Wait for the open transactions that have added a job to a lane."""
 
-    def receipt(self, key: str) -> StoredResponse | None: ...
+    def stored_response(self, key: str) -> StoredResponse | None: ...
 
-    # For transactional handlers
+
+class HandlerStore(BaseStore, Protocol):
+    """For users' own SQL: transactional handlers, and `App.transaction`."""
 
     def wait_to_write(self, *, leaves_gap: bool = True) -> AbstractContextManager[None]:
         """Wait until a handler may begin to write. The block must last until it has committed."""
 
     def connect(self, use: Use) -> AbstractContextManager[Any]:
-        """A driver's connection, whose transaction commits unless the block raises.
-
-        To write, take a turn first.
-        """
+        """A driver's connection that commits unless the block raises. Writers `wait_to_write`."""
 
     def guard(self, caller: CallerConnection, worker: int) -> AbstractContextManager[None]:
         """Keep a transaction from committing during the block, and raise if it has ended."""
 
-    # For workers
+
+class WorkerStore(BaseStore, Protocol):
+    """For workers: claiming and completing jobs, and the register of who is alive."""
+
+    has_one_writer: bool
+    """Whether only one write can run at a time, so that nothing is gained by making two at once."""
 
     def next_due(self, until: int) -> dict[str, int]:
         """For each queue that may have a job to claim by `until`, a time no later than its first.
@@ -143,7 +140,7 @@ class Store(Protocol):
         """
 
     def next_due_page(self, until: int, after: str, limit: int) -> dict[str, int]:
-        """As `heads`, but of the URL queues only the first `limit` whose names follow `after`.
+        """As `next_due`, but of the URL queues only the first `limit` whose names follow `after`.
 
         Those may include some whose first job is later than `until`.
         """
@@ -154,15 +151,15 @@ class Store(Protocol):
     def is_held(self, queue: str, until: int) -> bool:
         """Whether every job of a queue that is due by `until` has a task that is under a hold."""
 
-    def claim(self, worker: int, wants: Sequence[ClaimRequest], until: int) -> list[list[Claim]]:
-        """For each want, take due jobs by priority, time and id, and then those due by `until`.
+    def claim(self, worker: int, requests: Sequence[ClaimRequest], until: int) -> list[list[Claim]]:
+        """For each request, take due jobs by priority, time and id, and then those due by `until`.
 
         A worker that is not registered gets nothing. If this raises, whatever it may have taken
-        is put back by the worker's next `beat`.
+        is put back by the worker's next `heartbeat`.
         """
 
     def claim_at_rate(
-        self, worker: int, want: ClaimRequest, until: int, rate: Rate
+        self, worker: int, request: ClaimRequest, until: int, rate: Rate
     ) -> tuple[list[Claim], int]:
         """As `claim`, with `run_at` spaced out. Also gives when the rate allows the next start."""
 
@@ -170,7 +167,7 @@ class Store(Protocol):
         """The ids of those whose lane now has a waiting job that should go before them."""
 
     def complete(self, outcomes: Sequence[Outcome]) -> int:
-        """Record the outcomes whose claims still stand, and return how many did."""
+        """Record and count the outcomes whose claims still stand. `completion` adds follow-ups."""
 
     def claimed_by(self, worker: int) -> set[int]:
         """The ids of the jobs that are running in a worker."""
@@ -182,7 +179,7 @@ class Store(Protocol):
         """Register a worker, and return its id, which is never reused.
 
         Until it leaves, `wake` is called from another thread when a job may be due sooner than
-        `heads` said. That is a hint: it may be spurious, or missing.
+        `next_due` said. That is a hint: it may be spurious, or missing.
         """
 
     def heartbeat(self, worker: int) -> list[WorkerRecord]:
@@ -190,32 +187,40 @@ class Store(Protocol):
 
     def workers(self) -> list[WorkerRecord]: ...
 
-    def evict(self, peer: WorkerRecord) -> int | None:
+    def evict(self, record: WorkerRecord) -> int | None:
         """Remove a lost worker, put its jobs back with no attempt spent, and count them.
 
-        A task's job that has now been interrupted twice moves to the task's ALONE queue.
-        Does nothing, and returns None, if it has beaten since `peer` was read.
+        A task's job that has now been interrupted twice moves to the task's ISOLATED queue.
+        Does nothing, and returns None, if the worker has had a heartbeat since `record` was read.
         """
 
     def leave(self, worker: int) -> int:
         """Remove a worker that joined through this object. Put back and count its jobs."""
 
     def prune(self, limit: int) -> Pruned:
-        """Delete up to `limit` done and cancelled jobs past their `retain`, and as many receipts.
+        """Delete up to `limit` expired jobs, and as many stored responses; fewer if large."""
 
-        It takes fewer if they are large.
-        """
 
-    # For operators and tests
+class AdminStore(BaseStore, Protocol):
+    """For whoever opens, watches or tests a store."""
+
+    address: str
+    """What opens the same store from any folder. It may hold a password."""
+    stats: Stats
+
+    @property
+    def has_connected(self) -> bool:
+        """Whether this object has been used."""
 
     def version(self) -> int:
         """The schema's version, or 0 if there is none. Every other operation migrates first."""
-
-    def settings(self) -> dict[str, str]:
-        """The store's named values. `store_id` is always among them."""
 
     def set_test_clock(self, clock: Clock | None) -> None:
         """Make this object take a test's clock for the store's, or with None its own again."""
 
     def close(self) -> None:
         """Close the connections. They open again on the next operation."""
+
+
+class Store(JobStore, HandlerStore, WorkerStore, AdminStore, Protocol):
+    """A whole store. A function should ask only for the part that it uses."""

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from betimes.store import bulk_update, holds
 from betimes.store.filters import Filter
-from betimes.store.protocol import Store
+from betimes.store.protocol import JobStore
 from betimes.store.records import CRON_LANE, SHIFTED_AT, Record
 
 
@@ -54,7 +54,7 @@ class Release:
         return max(since, record.set_at or record.created_at)
 
 
-def give_back_time(store: Store, tasks: Collection[str]) -> int:
+def give_back_time(store: JobStore, tasks: Collection[str]) -> int:
     """Move each timer on by as long as it has been held, and count the jobs that moved.
 
     A timer then counts from this instant, so doing it again, as after a crash, adds only the time
@@ -76,14 +76,14 @@ def give_back_time(store: Store, tasks: Collection[str]) -> int:
         return release.shift(record) if record.lane is None else record
 
     return _shift_lanes(store, release) + sum(
-        bulk_update.Sweep(Filter(task=task or None), ("scheduled",), lambda _: outside_lanes).run(
-            store
-        )
+        bulk_update.BulkUpdate(
+            Filter(task=task or None), ("scheduled",), lambda _: outside_lanes
+        ).run(store)
         for task in released
     )
 
 
-def _shift_lanes(store: Store, release: Release) -> int:
+def _shift_lanes(store: JobStore, release: Release) -> int:
     count, after = 0, ""
     moved: set[int] = set()
     while records := store.lane_jobs(after, bulk_update.BATCH):
@@ -99,7 +99,7 @@ def _shift_lanes(store: Store, release: Release) -> int:
     return count + len(moved)
 
 
-def _move(store: Store, moves: list[tuple[Record, Record]], moved: set[int]) -> bool:
+def _move(store: JobStore, moves: list[tuple[Record, Record]], moved: set[int]) -> bool:
     """Give up if a job has got another time since it was read, as from a second release.
 
     To pass over it could leave it ahead of jobs that it was behind, so its lane must be read again.
@@ -116,5 +116,5 @@ def _move(store: Store, moves: list[tuple[Record, Record]], moved: set[int]) -> 
             tx.update([new for _, new in batch])
         moved.update(waiting)
         start += fit
-        time.sleep(bulk_update.REST)
+        time.sleep(bulk_update.PAUSE_SECONDS)
     return True

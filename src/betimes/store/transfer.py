@@ -9,11 +9,11 @@ from betimes.store.bulk_update import pages
 from betimes.store.filters import Filter
 from betimes.store.postgres import PostgresStore
 from betimes.store.postgres import transfer as postgres_transfer
-from betimes.store.protocol import Store
+from betimes.store.protocol import WorkerStore
 from betimes.store.sqlite import SqliteStore, idempotency, jobs
 from betimes.store.sqlite import transfer as sqlite_transfer
 
-STEP_TIMEOUT = 120.0
+STEP_TIMEOUT_SECONDS = 120.0
 
 
 def move(
@@ -38,13 +38,15 @@ def move(
         raise StoreError(
             f"{source.location} was moved to {successor}; `betimes backup` makes a usable copy"
         )
-    _outlast_workers(source)
-    _outlast_workers(destination)
-    with destination.database.transaction(timeout=STEP_TIMEOUT, plans="free") as transaction:
+    _evict_dead_workers(source)
+    _evict_dead_workers(destination)
+    with destination.database.transaction(
+        timeout=STEP_TIMEOUT_SECONDS, plans="free"
+    ) as transaction:
         if not postgres_transfer.reserve(transaction, settings["store_id"], destination.location):
             return None
         if successor is None:
-            _seal(source, destination.location)
+            _close_to_changes(source, destination.location)
         try:
             carry()
             settings = {k: v for k, v in source.settings().items() if k != sqlite_transfer.SETTING}
@@ -56,30 +58,30 @@ def move(
         except BaseException:
             if not transaction.is_in_doubt:
                 with source.database.write(synced=True) as db:
-                    sqlite_transfer.lift(db)
+                    sqlite_transfer.allow_changes(db)
             raise
     return source.count(Filter())
 
 
-def _outlast_workers(store: Store) -> None:
+def _evict_dead_workers(store: WorkerStore) -> None:
     """Put back the jobs of workers that are gone, and refuse to go on if any is alive."""
     began = time.monotonic()
-    first = {peer.id: peer.beats for peer in store.workers()}
-    while peers := store.workers():
-        for peer in peers:
-            if peer.beats != first.get(peer.id) and not peer.exited:
+    first = {record.id: record.beats for record in store.workers()}
+    while records := store.workers():
+        for record in records:
+            if record.beats != first.get(record.id) and not record.exited:
                 raise _in_use(store)
-            if peer.exited or time.monotonic() - began >= peer.lease / SECOND:
-                store.evict(peer)
+            if record.exited or time.monotonic() - began >= record.lease / SECOND:
+                store.evict(record)
         time.sleep(0.05)
 
 
-def _seal(source: SqliteStore, successor: str) -> None:
+def _close_to_changes(source: SqliteStore, successor: str) -> None:
     with source.database.write(synced=True) as db:
         if source.workers():
             raise _in_use(source)
-        sqlite_transfer.apply(db, successor)
+        sqlite_transfer.forbid_changes(db, successor)
 
 
-def _in_use(store: Store) -> StoreError:
+def _in_use(store: WorkerStore) -> StoreError:
     return StoreError(f"a worker is running on {store.location}; stop it first")

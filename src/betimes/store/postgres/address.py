@@ -9,14 +9,14 @@ from psycopg.conninfo import conninfo_to_dict
 from betimes.model.errors import StoreError
 from betimes.store.postgres.dialer import Dialer
 
-CONNECT_TIMEOUT = 3
+CONNECT_TIMEOUT_SECONDS = 3
 
 
 class Address:
     def __init__(self, url: str) -> None:
         given = _parse(url)
         self._options: dict[str, Any] = {
-            "connect_timeout": CONNECT_TIMEOUT,
+            "connect_timeout": CONNECT_TIMEOUT_SECONDS,
             "fallback_application_name": "betimes",
             **given,
             "client_encoding": "UTF8",

@@ -53,7 +53,7 @@ _NO_SCANS = Sql("SET LOCAL enable_seqscan = off")()
 _PARAMETER = re.compile(r"\$(\d+)")
 
 
-class Borrowed:
+class CallerTransaction:
     """A caller's transaction, to be asked as the engine's own is. Every value needs a cast."""
 
     def __init__(self, database: Database, caller: CallerConnection) -> None:
@@ -61,14 +61,14 @@ class Borrowed:
         if not caller.is_guarded:
             self._check(database)
         sent_at = database.time.monotonic()
-        [[(reading, self.is_open, isolation)]] = self.ask(_FACTS)
+        [[(reading, self.is_open, isolation)]] = self.send(_FACTS)
         self.is_serializable = isolation == "serializable"
         self.has_snapshot = self.is_serializable or isolation == "repeatable read"
         if caller.is_guarded and not self.is_open:
             raise RuntimeError(HAND_COMMIT)
         self.now = database.time.note(reading, sent_at, database.time.monotonic())
 
-    def ask(self, *calls: Call) -> list[Rows]:
+    def send(self, *calls: Call) -> list[Rows]:
         return [[] if call is HASH_JOINS else self._run(call) for call in calls]
 
     def _run(self, call: Call) -> Rows:
@@ -81,7 +81,7 @@ class Borrowed:
     def _check(self, database: Database) -> None:
         if self._caller.dialect != "postgresql":
             raise elsewhere(f"a {self._caller.dialect} database", database.address.shown)
-        [[(name, started, _)]] = self.ask(_ENTER)
+        [[(name, started, _)]] = self.send(_ENTER)
         if (name, started) != database.place:
             if self._leads_to_store(database):
                 database.place = (name, started)
@@ -98,21 +98,21 @@ class Borrowed:
         Such a connection may share a pooler's pool with the engine's own. If callers have all of
         that pool, a query on a second connection would wait for them, and they for it.
         """
-        if self._caller.endpoint is None or not database.has_dialled(self._caller.endpoint()):
+        if self._caller.endpoint is None or not database.is_connected_to(self._caller.endpoint()):
             return False
-        [[(is_store,)]] = self.ask(_IS_PRIMARY_STORE)
-        return bool(is_store) and int(self.ask(schema.VERSION)[0][0][0]) == len(schema.MIGRATIONS)
+        [[(is_store,)]] = self.send(_IS_PRIMARY_STORE)
+        return bool(is_store) and int(self.send(schema.VERSION)[0][0][0]) == len(schema.MIGRATIONS)
 
 
 @contextmanager
 def guard(database: Database, caller: CallerConnection, worker: int) -> Iterator[None]:
-    if not (borrowed := Borrowed(database, caller)).is_open:
+    if not (caller_tx := CallerTransaction(database, caller)).is_open:
         raise not_in_transaction()
-    [[(row, *_)]] = borrowed.ask(_GUARD(name=f"{SESSION_NAME}{worker}"))
+    [[(row, *_)]] = caller_tx.send(_GUARD(name=f"{SESSION_NAME}{worker}"))
     yield
-    if borrowed.is_serializable:
-        borrowed.ask(_NO_SCANS)
-    if not borrowed.ask(_UNGUARD(row=row))[0]:
+    if caller_tx.is_serializable:
+        caller_tx.send(_NO_SCANS)
+    if not caller_tx.send(_UNGUARD(row=row))[0]:
         raise RuntimeError(HAND_COMMIT)
 
 

@@ -35,7 +35,7 @@ ORDER BY queue, priority, run_at, id LIMIT 1
 """
 _ONWARD = "(queue, priority) > (last.queue, last.priority)"
 
-HEADS = Sql(f"""
+NEXT_DUE = Sql(f"""
 WITH RECURSIVE others AS (
     ({_HOP.format(f"queue < '{Kind.URL}'")})
     UNION ALL SELECT next.* FROM others AS last,
@@ -122,7 +122,7 @@ LOCK_RATE = Sql("SELECT last_at FROM betimes.rates WHERE task = $task FOR UPDATE
 SET_RATE = Sql("UPDATE betimes.rates SET last_at = $last WHERE task = $task")
 
 # The fence: an outcome counts only while the claim that it presents is the job's present one.
-_PRESENTED = """
+_FENCE = """
 WHERE jobs.id = ANY($ids::bigint[]) AND jobs.id = end_.id AND jobs.claim = end_.claim
     AND jobs.worker = end_.worker
 """
@@ -148,7 +148,7 @@ WITH changed AS (
 ) SELECT count(*) FROM changed
 """
 
-_ENDED = Sql(_END.format(presented=_PRESENTED))
+_ENDED = Sql(_END.format(presented=_FENCE))
 
 # At SERIALIZABLE, reading a page of an index conflicts with everyone who ends a job on that page.
 _ENDED_IN_PLACE = Sql(
@@ -160,7 +160,7 @@ _ENDED_IN_PLACE = Sql(
     )
 )
 
-UNSPENT = """
+UNCLAIM = """
 state = 'scheduled', worker = NULL, attempt = attempt - 1,
 started_at = CASE WHEN attempt > 1 THEN started_at END
 """
@@ -169,31 +169,31 @@ started_at = CASE WHEN attempt > 1 THEN started_at END
 _UNSTARTED = Sql(f"""
 WITH changed AS (
     UPDATE betimes.jobs
-    SET {UNSPENT}, holds_key = $returns_keys::boolean AND holds_key AND jobs.id = (
+    SET {UNCLAIM}, holds_key = $returns_keys::boolean AND holds_key AND jobs.id = (
         SELECT id FROM betimes.jobs AS same WHERE same.key BETWEEN jobs.key AND jobs.key
         ORDER BY key DESC, id DESC LIMIT 1
     )
     FROM unnest($ids::bigint[], $claims::bigint[], $workers::bigint[]) AS end_(id, claim, worker)
-    {_PRESENTED} RETURNING 1
+    {_FENCE} RETURNING 1
 ) SELECT count(*) FROM changed
 """)
 
 
-def take(worker: int, number: int, want: ClaimRequest, now: int, until: int) -> Call:
+def take(worker: int, number: int, request: ClaimRequest, now: int, until: int) -> Call:
     return _TAKE(
         worker=worker,
         number=number,
-        queue=want.queue,
-        limit=max(want.limit, 0),
-        ahead=min(want.limit, want.ahead),
+        queue=request.queue,
+        limit=max(request.limit, 0),
+        ahead=min(request.limit, request.ahead),
         now=now,
         until=until,
     )
 
 
-def taken(rows: Rows, want: ClaimRequest, now: int) -> list[Claim]:
+def taken(rows: Rows, request: ClaimRequest, now: int) -> list[Claim]:
     claims = [Claim(*row) for row in rows]
-    want.mark_isolated(claims)
+    request.mark_isolated(claims)
     claims.sort(key=lambda each: (each.run_at > now, -each.priority, each.run_at, each.id))
     return claims
 
@@ -218,7 +218,9 @@ def complete(outcomes: Sequence[Outcome], *, returns_keys: bool) -> tuple[list[C
     started = [each for each in outcomes if each.kind != "unstarted"]
     unstarted = [each.claim for each in outcomes if each.kind == "unstarted"]
     keys = [claim.key for claim in unstarted if claim.key is not None and claim.held_key]
-    guards = [locks.IMPATIENT, *locks.keys(keys), locks.PATIENT] if keys and returns_keys else []
+    guards = (
+        [locks.SHORT_TIMEOUT, *locks.keys(keys), locks.NO_TIMEOUT] if keys and returns_keys else []
+    )
     updates = [_UNSTARTED(**_fences(unstarted), returns_keys=returns_keys)] if unstarted else []
     return [HASH_JOINS, *guards], [*updates, ended(started)] if started else updates
 

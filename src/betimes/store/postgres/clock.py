@@ -19,7 +19,7 @@ class DatabaseClock:
         self.monotonic = own.monotonic
         self.clock = Clock(self._time_ns, own.monotonic)
         self._own = own
-        self.pinned: Clock | None = None
+        self.test_clock: Clock | None = None
         """A test's clock, which then stands for the database's."""
         self._has_read = False
         self._low = self._high = own.now() - int(own.monotonic() * _SLOW)
@@ -35,16 +35,16 @@ class DatabaseClock:
         else:
             # One of the clocks has stepped, or this machine has slept.
             self._low, self._high, self._has_read = low, high, True
-        return reading if self.pinned is None else self.pinned.now()
+        return reading if self.test_clock is None else self.test_clock.now()
 
     def skew(self) -> int:
         """The most by which the database's clock can be ahead of this process's own."""
-        if self.pinned is not None:
+        if self.test_clock is not None:
             return 0
         own = self._own.now()
         return self._high + int(self.monotonic() * _FAST) - own
 
     def _time_ns(self) -> int:
-        if self.pinned is not None:
-            return self.pinned.time_ns()
+        if self.test_clock is not None:
+            return self.test_clock.time_ns()
         return (self._low + int(self.monotonic() * _SLOW)) * 1_000

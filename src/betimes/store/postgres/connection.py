@@ -21,7 +21,7 @@ from betimes.store.postgres.sql import Call, Sql
 
 Rows = list[tuple[Any, ...]]
 
-PLAN_LIFE = 1.0
+PLAN_LIFE_SECONDS = 1.0
 """A plan suits the size that its table had, and a queue can grow a thousandfold in seconds."""
 
 _BACKEND = Sql("SELECT pg_backend_pid()")()
@@ -37,7 +37,7 @@ class Connection:
         self._pq.enter_pipeline_mode()
         self._loader = Transformer()
         self.socket = self._pq.socket
-        self.is_sound = True
+        self.is_usable = True
         self._is_pooled: bool | None = None
         self._prepared: set[bytes] = set()
         self._planned_at = time.monotonic()
@@ -49,7 +49,7 @@ class Connection:
             self._is_pooled = backend != self._pq.backend_pid
         return self._is_pooled
 
-    def has_dialled(self, endpoint: Endpoint) -> bool:
+    def is_connected_to(self, endpoint: Endpoint) -> bool:
         """It asks the server nothing, so it needs no turn in a pooler's pool."""
         (host, *rest), info = endpoint, self._owner.info
         if rest != [info.port, info.dbname]:
@@ -62,7 +62,7 @@ class Connection:
 
     def renewal(self) -> list[Call]:
         """What to send so that no plan outlives its time."""
-        if (now := time.monotonic()) - self._planned_at < PLAN_LIFE:
+        if (now := time.monotonic()) - self._planned_at < PLAN_LIFE_SECONDS:
             return []
         self._planned_at = now
         return [_DISCARD_PLANS]
@@ -79,7 +79,7 @@ class Connection:
         self, calls: Sequence[Call], deadline: float, *, prepares: bool = False
     ) -> list[Rows]:
         pq = self._pq
-        self.is_sound = False
+        self.is_usable = False
         are_wanted = []
         for text, values, name in calls:
             if not prepares:
@@ -105,7 +105,7 @@ class Connection:
             if result.status == ExecStatus.FATAL_ERROR:
                 raise psycopg.errors.error_from_result(result)
             results.append(result)
-        self.is_sound = True
+        self.is_usable = True
         return [self._rows(result) for result in compress(results, are_wanted)]
 
     def notices(self) -> int:

@@ -18,21 +18,21 @@ from betimes.store.postgres import schema
 from betimes.store.postgres.address import Address
 from betimes.store.postgres.clock import DatabaseClock
 from betimes.store.postgres.connection import Connection, Rows
-from betimes.store.postgres.handler_connection import Guest
+from betimes.store.postgres.handler_connection import HandlerConnection
 from betimes.store.postgres.pool import Pool
 from betimes.store.postgres.sql import TAG, Call, Sql
 from betimes.store.transient_errors import is_login_refusal
 
-TIMEOUT = 5.0
+TIMEOUT_SECONDS = 5.0
 """For each round trip. The server gives a statement 1 s less, so that its verdict arrives first.
 
 It gives a silent client 2 s less, so that whoever waits for that client's locks gets them in time.
 """
 
-CALLERS = 8
-CHORES = 5
+CALLER_CONNECTIONS = 8
+WORKER_CONNECTIONS = 5
 """A worker's own connections. They are apart, so that busy handlers cannot starve a heartbeat."""
-GUESTS = 32
+HANDLER_CONNECTIONS = 32
 
 Plans = Literal["kept", "indexed", "free"]
 """Planning is most of a routine statement's cost, so its plan is kept, whatever the values.
@@ -99,7 +99,7 @@ class EngineTransaction:
         settings = _SETTINGS(statement=statement, idle=idle, scans=plans == "free", caching=caching)
         self._opening = [_BEGIN, settings, *connection.renewal()]
 
-    def ask(self, *calls: Call) -> list[Rows]:
+    def send(self, *calls: Call) -> list[Rows]:
         """Run statements in one round trip, and return the rows of each."""
         opening, self._opening = self._opening, []
         deadline = self._first_deadline if opening else time.monotonic() + self._timeout
@@ -112,7 +112,7 @@ class EngineTransaction:
 
     def read(self, *calls: Call) -> list[Rows]:
         """As `ask`, and end a transaction that has changed nothing."""
-        return self.ask(*calls, _COMMIT)[:-1]
+        return self.send(*calls, _COMMIT)[:-1]
 
     def commit(self, *calls: Call) -> list[Rows]:
         """As `ask`, and commit in the same round trip."""
@@ -130,19 +130,21 @@ class Database:
         """What a caller's connection must see to be known to lead here."""
         self._may_be_stalled = True
         """Whether commits may be waiting for a synchronous standby. Until asked, they may."""
-        self._callers = Pool(partial(Connection, address), CALLERS)
-        self._chores = Pool(partial(Connection, address), CHORES)
-        self._guests = Pool(partial(Guest, address), GUESTS)
+        self._caller_pool = Pool(partial(Connection, address), CALLER_CONNECTIONS)
+        self._worker_pool = Pool(partial(Connection, address), WORKER_CONNECTIONS)
+        self._handler_pool = Pool(partial(HandlerConnection, address), HANDLER_CONNECTIONS)
 
     @contextmanager
     def transaction(
-        self, *, chore: bool = False, timeout: float = TIMEOUT, plans: Plans = "kept"
+        self, *, for_worker: bool = False, timeout: float = TIMEOUT_SECONDS, plans: Plans = "kept"
     ) -> Iterator[EngineTransaction]:
         """Unless the block commits, it is rolled back."""
         deadline = time.monotonic() + timeout
         transaction = None
         try:
-            with (self._chores if chore else self._callers).borrow(deadline) as connection:
+            with (self._worker_pool if for_worker else self._caller_pool).borrow(
+                deadline
+            ) as connection:
                 if not self.is_ready:
                     if schema.prepare(connection, self.address.shown, deadline):
                         deadline = time.monotonic() + timeout
@@ -153,7 +155,7 @@ class Database:
                 try:
                     yield transaction
                 finally:
-                    if connection.is_sound and connection.is_in_transaction:
+                    if connection.is_usable and connection.is_in_transaction:
                         with suppress(psycopg.Error, TimeoutError):
                             connection.exchange([_ROLLBACK], time.monotonic() + 1)
         except (psycopg.Error, TimeoutError) as error:
@@ -169,59 +171,69 @@ class Database:
         """A handler's transaction. What goes wrong in the block is the handler's to hear."""
         with ExitStack() as stack:
             try:
-                guest = stack.enter_context(self._guests.borrow(time.monotonic() + TIMEOUT))
+                lent = stack.enter_context(
+                    self._handler_pool.borrow(time.monotonic() + TIMEOUT_SECONDS)
+                )
             except (psycopg.Error, TimeoutError) as error:
                 failure = self._translate(error, is_in_doubt=False)
             else:
                 try:
-                    yield guest.driver
+                    yield lent.driver
                 except BaseException:
                     with suppress(psycopg.Error):
-                        guest.end(commits=False)
+                        lent.end(commits=False)
                     raise
-                return guest.end(commits=True)
+                return lent.end(commits=True)
         raise failure
 
-    def run(self, *calls: Call, chore: bool = False) -> list[Rows]:
+    def run(self, *calls: Call, for_worker: bool = False) -> list[Rows]:
         """A whole transaction in one round trip."""
-        with self.transaction(chore=chore) as transaction:
+        with self.transaction(for_worker=for_worker) as transaction:
             return transaction.commit(*calls)
 
     def read(
-        self, call: Call, *, chore: bool = False, timeout: float = TIMEOUT, plans: Plans = "kept"
+        self,
+        call: Call,
+        *,
+        for_worker: bool = False,
+        timeout: float = TIMEOUT_SECONDS,
+        plans: Plans = "kept",
     ) -> Rows:
-        with self.transaction(chore=chore, timeout=timeout, plans=plans) as transaction:
+        with self.transaction(for_worker=for_worker, timeout=timeout, plans=plans) as transaction:
             return transaction.read(call)[0]
 
     def hint(self, call: Call) -> None:
         """Run a statement that may fail or be lost, and for which nobody should wait long."""
         deadline = time.monotonic() + 1
-        with suppress(psycopg.Error, TimeoutError), self._callers.borrow(deadline) as connection:
+        with (
+            suppress(psycopg.Error, TimeoutError),
+            self._caller_pool.borrow(deadline) as connection,
+        ):
             connection.exchange([call], deadline)
 
     def version(self) -> int:
         """The schema's version, or 0 if there is none. Unlike all else, this never migrates."""
-        deadline = time.monotonic() + TIMEOUT
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         try:
-            with self._callers.borrow(deadline) as connection:
+            with self._caller_pool.borrow(deadline) as connection:
                 return schema.version(connection, self.address.shown, deadline)
         except (psycopg.Error, TimeoutError) as error:
             failure = self._translate(error, is_in_doubt=False)
         raise failure
 
-    def has_dialled(self, endpoint: Endpoint) -> bool:
+    def is_connected_to(self, endpoint: Endpoint) -> bool:
         """Whether the store's URL leads to this host, port and database."""
         try:
-            with self._callers.borrow(time.monotonic() + TIMEOUT) as connection:
-                return connection.has_dialled(endpoint)
+            with self._caller_pool.borrow(time.monotonic() + TIMEOUT_SECONDS) as connection:
+                return connection.is_connected_to(endpoint)
         except (psycopg.Error, TimeoutError) as error:
             failure = self._translate(error, is_in_doubt=False)
         raise failure
 
     def close(self) -> None:
-        self._callers.close()
-        self._chores.close()
-        self._guests.close()
+        self._caller_pool.close()
+        self._worker_pool.close()
+        self._handler_pool.close()
 
     def _check_standby(self, transaction: EngineTransaction) -> None:
         """A commit that waits for a standby keeps its session even after its client has given up.
@@ -230,7 +242,7 @@ class Database:
         stay, and no more are added.
         """
         if self._may_be_stalled:
-            [[(stalled,)]] = transaction.ask(_STALLED_COMMITS)
+            [[(stalled,)]] = transaction.send(_STALLED_COMMITS)
             if stalled:
                 raise StoreBusy(
                     f"the store {self.address.shown} is unavailable: its commits are waiting for a "

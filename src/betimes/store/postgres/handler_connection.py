@@ -14,7 +14,7 @@ from betimes.store.postgres.address import Address
 from betimes.store.protocol import Use
 
 # A handler's statements have no deadline of the engine's, so the kernel must notice a lost server.
-_VIGILANCE = {"keepalives_idle": 10, "keepalives_interval": 5, "tcp_user_timeout": 30_000}
+_KEEPALIVES = {"keepalives_idle": 10, "keepalives_interval": 5, "tcp_user_timeout": 30_000}
 
 _SYNC = """
 SELECT pg_current_xact_id()::text, CASE current_setting('synchronous_commit')
@@ -23,13 +23,13 @@ END
 """
 
 
-class Guest:
+class HandlerConnection:
     def __init__(self, address: Address) -> None:
         # Nothing is prepared, which a pooler could not follow.
-        self.driver = address.connect(_VIGILANCE, prepare_threshold=None)
+        self.driver = address.connect(_KEEPALIVES, prepare_threshold=None)
 
     @property
-    def is_sound(self) -> bool:
+    def is_usable(self) -> bool:
         return not self.driver.closed and not self.driver.autocommit
 
     @property

@@ -24,14 +24,14 @@ def by_keys(keys: Collection[str]) -> Call:
     return _BY_KEYS(keys=texts(keys))
 
 
-def put(receipts: Sequence[StoredResponse]) -> list[Call]:
-    if not receipts:
+def put(responses: Sequence[StoredResponse]) -> list[Call]:
+    if not responses:
         return []
     call = _INSERT(
-        keys=texts(each.key for each in receipts),
-        digests=blobs(each.digest for each in receipts),
-        statuses=numbers(each.status for each in receipts),
-        bodies=blobs(each.body for each in receipts),
-        expiries=numbers(each.expires_at for each in receipts),
+        keys=texts(each.key for each in responses),
+        digests=blobs(each.digest for each in responses),
+        statuses=numbers(each.status for each in responses),
+        bodies=blobs(each.body for each in responses),
+        expiries=numbers(each.expires_at for each in responses),
     )
     return [call]

@@ -9,14 +9,14 @@ from collections.abc import Collection
 from betimes.store.postgres.sql import Call, Sql, numbers, texts
 
 # Advisory locks share one space with the application's, so these start from an unlikely number.
-SCHEMA, SETTINGS, RECEIPTS, LANES, TALLIES = range(0x42657430, 0x4265743A, 2)
+SCHEMA, SETTINGS, RESPONSES, LANES, TALLIES = range(0x42657430, 0x4265743A, 2)
 
 MAX_LOCKS = 256
 """The server has room for a few thousand locks in all, so beyond this one lock covers the kind."""
 
-IMPATIENT = Sql("SET LOCAL lock_timeout = '25 ms'")()
+SHORT_TIMEOUT = Sql("SET LOCAL lock_timeout = '25 ms'")()
 """For work that others are queued behind. A caller's transaction can keep a lock for long."""
-PATIENT = Sql("SET LOCAL lock_timeout = 0")()
+NO_TIMEOUT = Sql("SET LOCAL lock_timeout = 0")()
 
 _WHOLE = Sql("SELECT pg_advisory_xact_lock($kind::int, 0)")
 

@@ -1,8 +1,8 @@
 """Waking workers with NOTIFY. It is only a short cut: without it, they find jobs by polling.
 
 NOTIFY holds a server-wide lock until its commit ends. So it is sent after the change, in a
-transaction with nothing to sync, and at most once in `QUIET`. A listener looks again when that
-time is up, which finds the jobs for which none was sent.
+transaction with nothing to sync, and at most once in `MIN_GAP_SECONDS`. A listener wakes its worker
+again when that time is up, to find the jobs for which none was sent.
 """
 
 import logging
@@ -17,14 +17,14 @@ import psycopg
 
 from betimes.store.postgres.address import Address
 from betimes.store.postgres.connection import Connection
-from betimes.store.postgres.database import TIMEOUT, Database
+from betimes.store.postgres.database import TIMEOUT_SECONDS, Database
 from betimes.store.postgres.sql import Sql
 
 log = logging.getLogger("betimes")
 
-QUIET = 0.005
-CHECK_EVERY = 5.0
-POOLED_POLL = 0.05
+MIN_GAP_SECONDS = 0.005
+CHECK_INTERVAL_SECONDS = 5.0
+POOLED_POLL_SECONDS = 0.05
 
 _NOTIFY = Sql("SELECT set_config('synchronous_commit', 'off', true), pg_notify('betimes', '')")()
 AT_COMMIT = Sql("SELECT pg_notify('betimes', '')::text")()
@@ -32,14 +32,14 @@ AT_COMMIT = Sql("SELECT pg_notify('betimes', '')::text")()
 _LISTEN = Sql("LISTEN betimes")()
 
 
-class Ringer:
+class Notifier:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._rung_at = float("-inf")
+        self._notified_at = float("-inf")
 
-    def ring(self) -> None:
-        if (now := time.monotonic()) - self._rung_at >= QUIET:
-            self._rung_at = now
+    def notify(self) -> None:
+        if (now := time.monotonic()) - self._notified_at >= MIN_GAP_SECONDS:
+            self._notified_at = now
             self._database.hint(_NOTIFY)
 
 
@@ -49,7 +49,7 @@ class Listener:
         self._wake = wake
         self._stopped = threading.Event()
         self._alarm, self._trigger = socket.socketpair()
-        threading.Thread(target=self._run, name="betimes-bell", daemon=True).start()
+        threading.Thread(target=self._run, name="betimes-listener", daemon=True).start()
 
     def stop(self) -> None:
         """Does not wait for the thread, which a silent server can hold until its time-out."""
@@ -65,13 +65,13 @@ class Listener:
                     self._listen()
                     break
                 self._stopped.wait(0.5)
-            while not self._stopped.wait(POOLED_POLL):
+            while not self._stopped.wait(POOLED_POLL_SECONDS):
                 self._wake()
 
     def _listen(self) -> None:
         """Return when stopped, or at once if this connection could never hear anything."""
         with closing(Connection(self._address)) as connection:
-            if connection.is_pooled(time.monotonic() + TIMEOUT):
+            if connection.is_pooled(time.monotonic() + TIMEOUT_SECONDS):
                 log.info("the store is behind a pooler, so this worker finds new jobs by polling")
                 return
             poll = select.poll()
@@ -79,11 +79,11 @@ class Listener:
             poll.register(self._alarm, select.POLLIN)
             while not self._stopped.is_set():
                 # Saying it again shows up a connection that has gone silent.
-                connection.exchange([_LISTEN], time.monotonic() + TIMEOUT)
-                has_rung = True
-                while has_rung or poll.poll(CHECK_EVERY * 1000):
+                connection.exchange([_LISTEN], time.monotonic() + TIMEOUT_SECONDS)
+                was_notified = True
+                while was_notified or poll.poll(CHECK_INTERVAL_SECONDS * 1000):
                     if self._stopped.is_set():
                         return
                     self._wake()
-                    if has_rung := bool(connection.notices()):
-                        self._stopped.wait(QUIET)
+                    if was_notified := bool(connection.notices()):
+                        self._stopped.wait(MIN_GAP_SECONDS)

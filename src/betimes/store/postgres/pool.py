@@ -11,7 +11,7 @@ from typing import Generic, Protocol, TypeVar
 
 class Pooled(Protocol):
     @property
-    def is_sound(self) -> bool: ...
+    def is_usable(self) -> bool: ...
 
     @property
     def is_in_transaction(self) -> bool: ...
@@ -48,7 +48,7 @@ class Pool(Generic[C]):
             try:
                 yield connection
             finally:
-                if connection.is_sound and not connection.is_in_transaction:
+                if connection.is_usable and not connection.is_in_transaction:
                     idle.append(connection)
                 else:
                     connection.close()

@@ -14,7 +14,7 @@ from betimes.store.postgres.sql import Sql
 
 MIGRATIONS = sorted((Path(__file__).parent / "migrations").glob("[0-9]*.sql"))
 OLDEST_SERVER = 13
-MAX_MIGRATION = 3_600
+MAX_MIGRATION_SECONDS = 3_600
 
 EXISTS = """EXISTS (
     SELECT FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
@@ -60,7 +60,7 @@ def prepare(connection: Connection, where: str, deadline: float) -> bool:
         Sql(f"DO $all$ BEGIN {_FOUNDATION} {''.join(steps)} END $all$")(),
         Sql("COMMIT")(),
     ]
-    connection.exchange(calls, time.monotonic() + MAX_MIGRATION)
+    connection.exchange(calls, time.monotonic() + MAX_MIGRATION_SECONDS)
     if not before:
         log_creation(where)
     return True

@@ -22,7 +22,7 @@ from betimes.store.stats import (
     Tally,
 )
 
-CENSUS_TIMEOUT = 60.0
+TIMEOUT_SECONDS = 60.0
 
 _UNSYNCED = Sql("SET LOCAL synchronous_commit = off")()
 
@@ -122,18 +122,18 @@ class PostgresStats:
 
     def census(self, now: int, step: int, bars: int) -> list[CountBucket]:
         call = _CENSUS(now=now, step=step, bars=bars)
-        rows = self._database.read(call, timeout=CENSUS_TIMEOUT, plans="indexed")
-        return [pile for pile in starmap(CountBucket, rows) if pile.count]
+        rows = self._database.read(call, timeout=TIMEOUT_SECONDS, plans="indexed")
+        return [bucket for bucket in starmap(CountBucket, rows) if bucket.count]
 
     def retries(self) -> list[Retries]:
-        rows = self._database.read(_RETRIES, timeout=CENSUS_TIMEOUT, plans="free")
+        rows = self._database.read(_RETRIES, timeout=TIMEOUT_SECONDS, plans="free")
         return list(starmap(Retries, rows))
 
     def errors(self) -> list[tuple[str, str, int]]:
-        rows = self._database.read(_ERRORS, timeout=CENSUS_TIMEOUT, plans="indexed")
+        rows = self._database.read(_ERRORS, timeout=TIMEOUT_SECONDS, plans="indexed")
         return [(queue, start, jobs) for queue, start, jobs in rows]
 
     def matches(self, where: FullFilter, most: int) -> Matches:
         call = searches.matches(where, most)
-        [row] = self._database.read(call, timeout=CENSUS_TIMEOUT, plans="indexed")
+        [row] = self._database.read(call, timeout=TIMEOUT_SECONDS, plans="indexed")
         return Matches(*row)

@@ -27,20 +27,20 @@ from betimes.store.postgres import (
     workers,
 )
 from betimes.store.postgres.address import Address
-from betimes.store.postgres.caller_transaction import Borrowed, guard
+from betimes.store.postgres.caller_transaction import CallerTransaction, guard
 from betimes.store.postgres.connection import Rows
 from betimes.store.postgres.database import (
     END_STUCK_SESSIONS,
-    TIMEOUT,
+    TIMEOUT_SECONDS,
     Database,
     EngineTransaction,
     Plans,
 )
-from betimes.store.postgres.notifier import AT_COMMIT, Listener, Ringer
+from betimes.store.postgres.notifier import AT_COMMIT, Listener, Notifier
 from betimes.store.postgres.sql import Call, Sql, numbers, texts
 from betimes.store.postgres.stats import PostgresStats
 from betimes.store.postgres.transaction import PostgresTransaction
-from betimes.store.protocol import Transaction, Use
+from betimes.store.protocol import Transaction, Use, WhileWaiting
 from betimes.store.records import (
     MAX_QUEUES,
     WAKE_WITHIN,
@@ -56,7 +56,7 @@ from betimes.store.rules.rates import Rate
 from betimes.store.rules.routes import Kind
 from betimes.store.stats import Stats
 
-SEARCH_TIMEOUT = 12.0
+SEARCH_TIMEOUT_SECONDS = 12.0
 
 _SETTINGS = Sql("SELECT name, value FROM betimes.settings")()
 
@@ -73,9 +73,9 @@ class PostgresStore:
         self.address = url
         self.location = self.database.address.shown
         self.stats: Stats = PostgresStats(self.database)
-        self._ringer = Ringer(self.database)
+        self._notifier = Notifier(self.database)
         self._joined: dict[int, tuple[Listener, str]] = {}
-        self._doubts: list[tuple[int, int]] = []
+        self._claims_in_doubt: list[tuple[int, int]] = []
         """The worker and the number of each claim whose answer was lost."""
 
     @property
@@ -84,7 +84,7 @@ class PostgresStore:
 
     def now(self, caller: CallerConnection | None = None) -> int:
         if caller is not None:
-            return Borrowed(self.database, caller).now
+            return CallerTransaction(self.database, caller).now
         with self.database.transaction() as transaction:
             transaction.read()
         return transaction.now
@@ -93,7 +93,9 @@ class PostgresStore:
         new = jobs_of(requests)
         has_keys = any(job.key is not None for job in new)
         try:
-            with self._editing(TIMEOUT + len(new) / 10_000, is_patient=not has_keys) as tx:
+            with self._writing(
+                TIMEOUT_SECONDS + len(new) / 10_000, waits_for_locks=not has_keys
+            ) as tx:
                 return tx.add(requests)
         except Contended as error:
             if not has_keys:
@@ -106,15 +108,15 @@ class PostgresStore:
 
     @contextmanager
     def transaction(
-        self, caller: CallerConnection | None = None, meanwhile: Callable[[], None] | None = None
+        self, caller: CallerConnection | None = None, while_waiting: WhileWaiting = None
     ) -> Iterator[Transaction]:
         # A connection that is in no transaction has none to join.
-        if caller is None or not (borrowed := Borrowed(self.database, caller)).is_open:
-            with self._editing(TIMEOUT, is_patient=True) as tx:
+        if caller is None or not (caller_tx := CallerTransaction(self.database, caller)).is_open:
+            with self._writing(TIMEOUT_SECONDS, waits_for_locks=True) as tx:
                 yield tx
         else:
-            yield (tx := PostgresTransaction(self.database, borrowed))
-            borrowed.ask(*tx.pending, *[AT_COMMIT] * tx.wakes)
+            yield (tx := PostgresTransaction(self.database, caller_tx))
+            caller_tx.send(*tx.pending, *[AT_COMMIT] * tx.wakes)
 
     def get(self, ref: Ref, caller: CallerConnection | None = None) -> Record | None:
         call = jobs.by_ref(ref).read()
@@ -141,7 +143,7 @@ class PostgresStore:
         return list(itertools.starmap(Record, rows))
 
     def await_lane_additions(self) -> None:
-        deadline = time.monotonic() + TIMEOUT
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         waited_for = set(self.database.read(lanes.OPEN_ADDITIONS, plans="free"))
         while waited_for:
             if time.monotonic() > deadline:
@@ -152,7 +154,7 @@ class PostgresStore:
             time.sleep(0.005)
             waited_for &= set(self.database.read(lanes.OPEN_ADDITIONS, plans="free"))
 
-    def receipt(self, key: str) -> StoredResponse | None:
+    def stored_response(self, key: str) -> StoredResponse | None:
         rows = self.database.read(idempotency.by_keys([key]))
         return StoredResponse(*rows[0]) if rows else None
 
@@ -175,45 +177,47 @@ class PostgresStore:
         return {queue: head for queue, head in found.items() if head <= until}
 
     def next_due_page(self, until: int, after: str, limit: int) -> dict[str, int]:
-        calls = (claims.HEADS(until=until, after=after, limit=limit), claims.HOLDS_AND_HINTS)
-        with self.database.transaction(chore=True) as transaction:
+        calls = (claims.NEXT_DUE(until=until, after=after, limit=limit), claims.HOLDS_AND_HINTS)
+        with self.database.transaction(for_worker=True) as transaction:
             rows, [(held, has_hints)] = transaction.read(*calls)
         if has_hints:
             *_, [(soonest, has_more)], rows = self.database.run(
-                *replaced.CANCEL_WAITING, *lanes.pass_turns(), calls[0], chore=True
+                *replaced.CANCEL_WAITING, *lanes.pass_turns(), calls[0], for_worker=True
             )
             self._wake_for(0 if has_more else soonest)
         return holds.unheld(dict(rows), held)
 
     def top_priorities(self, queues: Sequence[str], until: int) -> dict[str, int]:
         call = claims.TOP_PRIORITIES(queues=texts(queues), until=until)
-        return dict(self.database.read(call, chore=True))
+        return dict(self.database.read(call, for_worker=True))
 
     def is_held(self, queue: str, until: int) -> bool:
-        return not self.database.read(claims.FIRST_UNHELD(queue=queue, until=until), chore=True)
+        return not self.database.read(
+            claims.FIRST_UNHELD(queue=queue, until=until), for_worker=True
+        )
 
-    def claim(self, worker: int, wants: Sequence[ClaimRequest], until: int) -> list[list[Claim]]:
+    def claim(self, worker: int, requests: Sequence[ClaimRequest], until: int) -> list[list[Claim]]:
         with self._claiming(worker) as (transaction, number, now):
-            calls = [claims.take(worker, number, want, now, until) for want in wants]
-            found = zip(transaction.commit(*calls), wants, strict=True)
-            return [claims.taken(rows, want, now) for rows, want in found]
+            calls = [claims.take(worker, number, request, now, until) for request in requests]
+            found = zip(transaction.commit(*calls), requests, strict=True)
+            return [claims.taken(rows, request, now) for rows, request in found]
 
     def claim_at_rate(
-        self, worker: int, want: ClaimRequest, until: int, rate: Rate
+        self, worker: int, request: ClaimRequest, until: int, rate: Rate
     ) -> tuple[list[Claim], int]:
         with self._claiming(worker) as (transaction, number, now):
             task, until = rate.task, max(until, now)
-            _, found = transaction.ask(claims.NOTE_RATE(task=task), claims.LOCK_RATE(task=task))
+            _, found = transaction.send(claims.NOTE_RATE(task=task), claims.LOCK_RATE(task=task))
             if not found:
                 return [], 0
-            want = rate.narrow(want, found[0][0], now, until)
-            [rows] = transaction.ask(claims.take(worker, number, want, now, until))
-            last = rate.space(taken := claims.taken(rows, want, now), found[0][0], until)
+            request = rate.narrow(request, found[0][0], now, until)
+            [rows] = transaction.send(claims.take(worker, number, request, now, until))
+            last = rate.space(taken := claims.taken(rows, request, now), found[0][0], until)
             transaction.commit(claims.SET_RATE(task=task, last=last))
         return taken, last + rate.gap
 
     def overtaken(self, claims: Sequence[Claim]) -> set[int]:
-        return {id for (id,) in self.database.read(lanes.overtaken(claims), chore=True)}
+        return {id for (id,) in self.database.read(lanes.overtaken(claims), for_worker=True)}
 
     def complete(self, outcomes: Sequence[Outcome]) -> int:
         stood = 0
@@ -226,11 +230,11 @@ class PostgresStore:
         return stood
 
     def _complete(self, outcomes: Sequence[Outcome], *, returns_keys: bool) -> int:
-        with self.database.transaction(chore=True) as transaction:
+        with self.database.transaction(for_worker=True) as transaction:
             tx = PostgresTransaction(self.database, transaction)
             stood = tx.complete(outcomes, commit=transaction.commit, returns_keys=returns_keys)
         if tx.wakes:
-            self._ringer.ring()
+            self._notifier.notify()
         return stood
 
     def claimed_by(self, worker: int) -> set[int]:
@@ -239,7 +243,7 @@ class PostgresStore:
 
     def put_back(self, worker: int, ids: Collection[int]) -> int:
         call = workers.PUT_BACK_SOME(worker=worker, ids=numbers(ids))
-        freed, *_ = self.database.run(call, *replaced.CANCEL_WAITING, chore=True)
+        freed, *_ = self.database.run(call, *replaced.CANCEL_WAITING, for_worker=True)
         self._wake_for(0 if freed else None)
         return len(freed)
 
@@ -248,7 +252,7 @@ class PostgresStore:
         presence.announce(name)
         try:
             call = workers.JOIN(lease=lease, presence=name, serves=texts(serves))
-            [[(worker,)]] = self.database.run(call, chore=True)
+            [[(worker,)]] = self.database.run(call, for_worker=True)
         except BaseException:
             presence.remove(name)
             raise
@@ -256,32 +260,32 @@ class PostgresStore:
         return int(worker)
 
     def heartbeat(self, worker: int) -> list[WorkerRecord]:
-        doubts = self._doubts[:]
+        in_doubt = self._claims_in_doubt[:]
         undoing = [
             statement(worker=claimant, number=number)
-            for claimant, number in doubts
+            for claimant, number in in_doubt
             for statement in (workers.VOID, workers.PUT_BACK_VOID)
         ]
         beat = workers.BEAT(worker=worker, presence=self._presence(worker))
-        *_, is_registered, rows = self.database.run(*undoing, beat, workers.PEERS, chore=True)
-        del self._doubts[: len(doubts)]
-        return [peer for peer in _peers(rows) if is_registered or peer.id != worker]
+        *_, is_registered, rows = self.database.run(*undoing, beat, workers.ALL, for_worker=True)
+        del self._claims_in_doubt[: len(in_doubt)]
+        return [record for record in _worker_records(rows) if is_registered or record.id != worker]
 
     def workers(self) -> list[WorkerRecord]:
-        return _peers(self.database.read(workers.PEERS))
+        return _worker_records(self.database.read(workers.ALL))
 
-    def evict(self, peer: WorkerRecord) -> int | None:
+    def evict(self, record: WorkerRecord) -> int | None:
         removed, _, freed, *_ = self.database.run(
-            workers.EVICT(worker=peer.id, beats=peer.beats),
-            workers.END_HANDLERS(worker=peer.id),
-            workers.INTERRUPT(worker=peer.id),
+            workers.EVICT(worker=record.id, beats=record.beats),
+            workers.END_HANDLERS(worker=record.id),
+            workers.INTERRUPT(worker=record.id),
             *replaced.CANCEL_WAITING,
-            chore=True,
+            for_worker=True,
         )
         if not removed:
             return None
         presence.remove(removed[0][0])
-        self._ringer.ring()
+        self._notifier.notify()
         return len(freed)
 
     def leave(self, worker: int) -> int:
@@ -289,14 +293,14 @@ class PostgresStore:
             workers.LEAVE(worker=worker, presence=self._presence(worker)),
             workers.PUT_BACK(worker=worker),
             *replaced.CANCEL_WAITING,
-            chore=True,
+            for_worker=True,
         )
         if worker in self._joined:
             listener, name = self._joined.pop(worker)
             listener.stop()
             presence.remove(name)
         if freed:
-            self._ringer.ring()
+            self._notifier.notify()
         return len(freed)
 
     def prune(self, limit: int) -> Pruned:
@@ -306,7 +310,7 @@ class PostgresStore:
             jobs.PRUNE(limit=limit),
             idempotency.PRUNE(limit=limit),
             locks.PRUNE_KEY_USES(limit=limit),
-            chore=True,
+            for_worker=True,
         )
         return Pruned.of_all(*(Pruned(*row) for [row] in tables))
 
@@ -317,29 +321,33 @@ class PostgresStore:
         return dict(self.database.read(_SETTINGS))
 
     def set_test_clock(self, clock: Clock | None) -> None:
-        self.database.time.pinned = clock
+        self.database.time.test_clock = clock
 
     def close(self) -> None:
         self.database.close()
 
     @contextmanager
-    def _editing(self, timeout: float, *, is_patient: bool) -> Iterator[PostgresTransaction]:
+    def _writing(self, timeout: float, *, waits_for_locks: bool) -> Iterator[PostgresTransaction]:
         with self.database.transaction(timeout=timeout) as transaction:
-            yield (tx := PostgresTransaction(self.database, transaction, is_patient=is_patient))
+            yield (
+                tx := PostgresTransaction(
+                    self.database, transaction, waits_for_locks=waits_for_locks
+                )
+            )
             transaction.commit(*tx.pending)
         if tx.wakes:
-            self._ringer.ring()
+            self._notifier.notify()
 
     @contextmanager
     def _claiming(self, worker: int) -> Iterator[tuple[EngineTransaction, int, int]]:
         """A transaction, the number of its claims, and the time."""
         number = next(_claim_numbers)
         try:
-            with self.database.transaction(chore=True) as transaction:
+            with self.database.transaction(for_worker=True) as transaction:
                 yield transaction, number, self.clock.now()
         except BaseException:
             # It may have been committed, or may yet be, and nobody else frees a live worker's jobs.
-            self._doubts.append((worker, number))
+            self._claims_in_doubt.append((worker, number))
             raise
 
     def _presence(self, worker: int) -> str | None:
@@ -349,15 +357,15 @@ class PostgresStore:
         self, call: Call, caller: CallerConnection | None, *, plans: Plans = "free"
     ) -> Rows:
         if caller is None:
-            return self.database.read(call, timeout=SEARCH_TIMEOUT, plans=plans)
-        return Borrowed(self.database, caller).ask(call)[0]
+            return self.database.read(call, timeout=SEARCH_TIMEOUT_SECONDS, plans=plans)
+        return CallerTransaction(self.database, caller).send(call)[0]
 
     def _wake_for(self, run_at: int | None) -> None:
         if run_at is not None and run_at < self.clock.now() + WAKE_WITHIN:
-            self._ringer.ring()
+            self._notifier.notify()
 
 
-def _peers(rows: Rows) -> list[WorkerRecord]:
+def _worker_records(rows: Rows) -> list[WorkerRecord]:
     return [
         WorkerRecord(id, beats, lease, serves, presence.has_exited(name))
         for id, beats, lease, serves, name in rows

@@ -9,9 +9,9 @@ from betimes.model.job import Ref
 from betimes.store import holds
 from betimes.store.idempotency import StoredResponse
 from betimes.store.postgres import claims, idempotency, jobs, lanes, locks, replaced
-from betimes.store.postgres.caller_transaction import Borrowed
+from betimes.store.postgres.caller_transaction import CallerTransaction
 from betimes.store.postgres.connection import Rows
-from betimes.store.postgres.database import TIMEOUT, Database, EngineTransaction
+from betimes.store.postgres.database import TIMEOUT_SECONDS, Database, EngineTransaction
 from betimes.store.postgres.jobs import Selection
 from betimes.store.postgres.sql import Call, Sql, numbers, texts
 from betimes.store.records import SHIFTED_AT, WAKE_WITHIN, Outcome, Record
@@ -19,9 +19,9 @@ from betimes.store.rules.admission import (
     Admission,
     Answer,
     Request,
+    idempotency_keys,
     jobs_of,
     keys_to_replace,
-    names_of,
 )
 
 PUT_SETTING = Sql("""
@@ -30,67 +30,65 @@ INSERT INTO betimes.settings VALUES ($name, $value) ON CONFLICT (name) DO UPDATE
 _SETTING = Sql("SELECT value FROM betimes.settings WHERE name = $name")
 _REMOVE_SETTING = Sql("DELETE FROM betimes.settings WHERE name = $name")
 
-_MARK = Sql("SAVEPOINT betimes")()
-_UNDO = Sql("ROLLBACK TO betimes")()
-_KEEP = Sql("RELEASE betimes")()
+_SAVEPOINT = Sql("SAVEPOINT betimes")()
+_ROLLBACK_TO = Sql("ROLLBACK TO betimes")()
+_RELEASE = Sql("RELEASE betimes")()
 
 
 class PostgresTransaction:
     def __init__(
         self,
         database: Database,
-        transaction: EngineTransaction | Borrowed,
+        transaction: EngineTransaction | CallerTransaction,
         *,
-        is_patient: bool = True,
+        waits_for_locks: bool = True,
     ) -> None:
-        self.pending: list[Call] = [] if is_patient else [locks.IMPATIENT]
+        self.pending: list[Call] = [] if waits_for_locks else [locks.SHORT_TIMEOUT]
         """Statements whose rows nobody needs. They go with the next read, or with the commit."""
         self.wakes = False
         """Whether workers may soon find something new to claim."""
         self._database = database
         self._transaction = transaction
-        self._borrowed = transaction if isinstance(transaction, Borrowed) else None
-        self._patience = TIMEOUT if is_patient else 0.025
+        self._caller = transaction if isinstance(transaction, CallerTransaction) else None
+        self._max_wait = TIMEOUT_SECONDS if waits_for_locks else 0.025
 
     @property
     def now(self) -> int:
         if not self._transaction.now:
-            self._ask()
+            self._send()
         return self._transaction.now
 
     def add(self, requests: Sequence[Request]) -> list[Answer]:
-        new, names = jobs_of(requests), names_of(requests)
+        new, names = jobs_of(requests), idempotency_keys(requests)
         keys = {job.key for job in new if job.key is not None}
         if names:
-            self.pending.append(locks.each(locks.RECEIPTS, names))
+            self.pending.append(locks.each(locks.RESPONSES, names))
         self.pending += locks.keys(keys)
         # A job that a caller keeps must not run before it can see what that caller commits.
-        if kept := {
-            job.key for job in new if self._borrowed and job.if_exists == "keep" and job.key
-        }:
+        if kept := {job.key for job in new if self._caller and job.if_exists == "keep" and job.key}:
             self._lock(jobs.holders(kept))
         replacing = keys_to_replace(new)
         unfinished = self._lock(jobs.unfinished(replacing)) if replacing else []
-        known, seen, [(ids,)], shifted = self._ask(
+        known, seen, [(ids,)], shifted = self._send(
             jobs.by_keys(keys).read() if keys else None,
             idempotency.by_keys(names) if names else None,
             jobs.NEW_IDS(count=len(new)),
             _SETTING(name=SHIFTED_AT) if any(job.lane for job in new) else None,
         )
         by_key = {record.key or "": record for record in starmap(Record, known)}
-        if keys and self._borrowed and self._borrowed.has_snapshot:
+        if keys and self._caller and self._caller.has_snapshot:
             self._refuse_unseen(keys)
-        by_name = {receipt.key: receipt for receipt in starmap(StoredResponse, seen)}
+        by_name = {response.key: response for response in starmap(StoredResponse, seen)}
         shifted_at, skew = int(shifted[0][0]) if shifted else 0, self._database.time.skew()
         admission = Admission(by_key, unfinished, by_name, ids, self.now, shifted_at, skew)
         answers = [admission.admit(request) for request in requests]
         for number, call in enumerate(jobs.insert(admission.added)):
             if number:
-                self._ask()
+                self._send()
             self.pending.append(call)
         self.pending += jobs.update(admission.replaced) + idempotency.put(admission.issued)
         self.pending += replaced.note(admission.replaced_running)
-        self._follow(admission.added + admission.replaced)
+        self._note_changes(admission.added + admission.replaced)
         return answers
 
     def get(self, ref: Ref) -> Record | None:
@@ -100,16 +98,16 @@ class PostgresTransaction:
         return self._lock(jobs.outlines(ids))
 
     def count_that_fit(self, ids: Sequence[int]) -> int:
-        [[(count,)]] = self._ask(jobs.COUNT_THAT_FIT(ids=numbers(ids)))
+        [[(count,)]] = self._send(jobs.COUNT_THAT_FIT(ids=numbers(ids)))
         return int(count)
 
     def update(self, records: Sequence[Record]) -> None:
         self.pending += jobs.update(records)
-        self._follow(records)
+        self._note_changes(records)
 
     def delete(self, records: Sequence[Record]) -> None:
         self.pending += jobs.delete(records)
-        self._follow(records)
+        self._note_changes(records)
 
     def complete(
         self,
@@ -120,8 +118,8 @@ class PostgresTransaction:
     ) -> int:
         """Given `commit`, this is the whole transaction, and takes one round trip."""
         stood = 0
-        if self._borrowed and self._borrowed.is_serializable:
-            [[(stood,)]] = self._ask(claims.ended(outcomes, in_place=True))
+        if self._caller and self._caller.is_serializable:
+            [[(stood,)]] = self._send(claims.ended(outcomes, in_place=True))
         preparations, updates = claims.complete(outcomes, returns_keys=returns_keys)
         if stood == len(outcomes):
             preparations, updates = [], []
@@ -130,22 +128,22 @@ class PostgresTransaction:
         # Passing turns takes a lock that all workers need, so it must go with the commit.
         turns = lanes.pass_turns(names) if commit and names else []
         hints = [] if commit else lanes.hint((name, 0) for name in names)
-        results = (commit or self._ask)(*preparations, *updates, *cancels, *hints, *turns)
+        results = (commit or self._send)(*preparations, *updates, *cancels, *hints, *turns)
         times = [end.retry_at for end in outcomes if end.kind in ("retry", "unstarted")]
         if turns and (soonest := results[-1][0][0]) is not None:
             times.append(soonest)
         self.wakes |= bool(times) and min(times) < self.now + WAKE_WITHIN
         return int(stood + sum(rows[0][0] for rows in results[len(preparations) :][: len(updates)]))
 
-    def receipt(self, key: str) -> StoredResponse | None:
-        _, rows = self._ask(locks.each(locks.RECEIPTS, [key]), idempotency.by_keys([key]))
+    def stored_response(self, key: str) -> StoredResponse | None:
+        _, rows = self._send(locks.each(locks.RESPONSES, [key]), idempotency.by_keys([key]))
         return StoredResponse(*rows[0]) if rows else None
 
-    def put_response(self, receipt: StoredResponse) -> None:
-        self.pending += idempotency.put([receipt])
+    def put_stored_response(self, response: StoredResponse) -> None:
+        self.pending += idempotency.put([response])
 
     def setting(self, name: str) -> str | None:
-        _, rows = self._ask(locks.whole(locks.SETTINGS), _SETTING(name=name))
+        _, rows = self._send(locks.whole(locks.SETTINGS), _SETTING(name=name))
         return str(rows[0][0]) if rows else None
 
     def put_setting(self, name: str, value: str | None) -> None:
@@ -153,9 +151,9 @@ class PostgresTransaction:
         self.pending.append(call)
         self.wakes |= name.startswith(holds.PREFIX)
 
-    def _ask(self, *calls: Call | None) -> list[Rows]:
+    def _send(self, *calls: Call | None) -> list[Rows]:
         pending, self.pending = self.pending, []
-        answers = iter(self._transaction.ask(*pending, *filter(None, calls))[len(pending) :])
+        answers = iter(self._transaction.send(*pending, *filter(None, calls))[len(pending) :])
         return [next(answers) if call else [] for call in calls]
 
     def _lock(self, selection: Selection) -> list[Record]:
@@ -164,17 +162,17 @@ class PostgresTransaction:
         It asks again rather than wait, because a wait that began behind a claim could go on
         behind the job's handler.
         """
-        deadline, pause = time.monotonic() + self._patience, 0.0005
+        deadline, pause = time.monotonic() + self._max_wait, 0.0005
         while True:
-            mark = _MARK if self._borrowed else None
-            _, taken, rows = self._ask(mark, selection.lock(), selection.read())
+            mark = _SAVEPOINT if self._caller else None
+            _, taken, rows = self._send(mark, selection.lock(), selection.read())
             locked = {id for id, _ in taken}
-            if self._borrowed:
+            if self._caller:
                 # A job that has just been claimed must not stay locked for as long as callers like.
                 if any(is_running for _, is_running in taken):
-                    self.pending.append(_UNDO)
+                    self.pending.append(_ROLLBACK_TO)
                     locked.clear()
-                self._ask(_KEEP)
+                self._send(_RELEASE)
             records = list(starmap(Record, rows))
             busy = [
                 each.id for each in records if each.state != "running" and each.id not in locked
@@ -189,14 +187,14 @@ class PostgresTransaction:
             time.sleep(pause := min(2 * pause, 0.02))
 
     def _refuse_unseen(self, keys: set[str]) -> None:
-        [[(key,)]] = self._ask(locks.UNSEEN_KEY(keys=texts(keys)))
+        [[(key,)]] = self._send(locks.UNSEEN_KEY(keys=texts(keys)))
         if key is not None:
             raise StoreBusy(
                 f"key {key!r} was used after this transaction took its snapshot; "
                 "roll back and try again"
             )
 
-    def _follow(self, records: Sequence[Record]) -> None:
+    def _note_changes(self, records: Sequence[Record]) -> None:
         soon = self.now + WAKE_WITHIN
         self.pending += lanes.hint((record.lane, record.run_at) for record in records)
         self.wakes = self.wakes or any(

@@ -25,7 +25,7 @@ _NEXT_ID = Sql("SELECT setval('betimes.job_ids', greatest($id, nextval('betimes.
 
 def reserve(transaction: EngineTransaction, store_id: str, where: str) -> bool:
     """Keep the store empty for this transaction. False if it has become `store_id` already."""
-    *_, [(own_id, is_used)] = transaction.ask(locks.whole(locks.SETTINGS), _LOCK, _FACTS)
+    *_, [(own_id, is_used)] = transaction.send(locks.whole(locks.SETTINGS), _LOCK, _FACTS)
     if own_id != store_id and is_used:
         raise StoreError(f"{where} is in use, and stores cannot be merged; move into an empty one")
     return bool(own_id != store_id)
@@ -39,8 +39,8 @@ def fill(
     next_id: int,
 ) -> None:
     for page in pages:
-        transaction.ask(*jobs.insert(page), *lanes.hint((job.lane, job.run_at) for job in page))
+        transaction.send(*jobs.insert(page), *lanes.hint((job.lane, job.run_at) for job in page))
     for batch in answers:
-        transaction.ask(*idempotency.put(batch))
+        transaction.send(*idempotency.put(batch))
     values = [PUT_SETTING(name=name, value=value) for name, value in settings.items()]
     transaction.commit(_NO_SETTINGS, *values, _NEXT_ID(id=next_id))

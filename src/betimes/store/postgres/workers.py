@@ -1,7 +1,7 @@
 """The SQL for the register of workers, and for putting their jobs back."""
 
 from betimes.store.postgres import schema
-from betimes.store.postgres.claims import UNSPENT
+from betimes.store.postgres.claims import UNCLAIM
 from betimes.store.postgres.sql import Sql
 from betimes.store.rules.routes import CRASHES_BEFORE_ISOLATION, Kind
 
@@ -18,7 +18,7 @@ _IS_OWN = "id = $worker AND presence = coalesce($presence::uuid, presence)"
 
 BEAT = Sql(f"UPDATE betimes.workers SET beats = beats + 1 WHERE {_IS_OWN} RETURNING 1")
 
-PEERS = Sql("SELECT id, beats, lease, serves, presence::text FROM betimes.workers ORDER BY id")()
+ALL = Sql("SELECT id, beats, lease, serves, presence::text FROM betimes.workers ORDER BY id")()
 
 LEAVE = Sql(f"DELETE FROM betimes.workers WHERE {_IS_OWN}")
 
@@ -29,14 +29,14 @@ DELETE FROM betimes.workers WHERE id = (
 ) RETURNING presence::text
 """)
 
-_PUT_BACK = f"UPDATE betimes.jobs SET {UNSPENT}, holds_key = false, set_at = run_at"
+_PUT_BACK = f"UPDATE betimes.jobs SET {UNCLAIM}, holds_key = false, set_at = run_at"
 _HELD = "WHERE state = 'running' AND worker = $worker"
 _IS_GONE = "NOT EXISTS (SELECT FROM betimes.workers WHERE id = $worker::bigint)"
 
 CLAIMED = Sql(f"SELECT ARRAY(SELECT id FROM betimes.jobs {_HELD})")
 
 
-def _hinting(update: str) -> Sql:
+def _with_lane_hints(update: str) -> Sql:
     return Sql(f"""
     WITH freed AS ({update} RETURNING lane),
         hints AS (INSERT INTO betimes.lane_hints SELECT 0, lane FROM freed WHERE lane IS NOT NULL)
@@ -44,9 +44,9 @@ def _hinting(update: str) -> Sql:
     """)
 
 
-PUT_BACK = _hinting(f"{_PUT_BACK} {_HELD} AND {_IS_GONE}")
+PUT_BACK = _with_lane_hints(f"{_PUT_BACK} {_HELD} AND {_IS_GONE}")
 
-PUT_BACK_SOME = _hinting(f"{_PUT_BACK} {_HELD} AND id = ANY($ids::bigint[])")
+PUT_BACK_SOME = _with_lane_hints(f"{_PUT_BACK} {_HELD} AND id = ANY($ids::bigint[])")
 
 # A frozen handler would keep its locks on the application's rows, and hold up the next attempt.
 END_HANDLERS = Sql(f"""
@@ -54,7 +54,7 @@ SELECT betimes.end_session(pid) FROM betimes.own_sessions()
 WHERE name = '{SESSION_NAME}' || $worker::bigint AND {_IS_GONE}
 """)
 
-INTERRUPT = _hinting(f"""
+INTERRUPT = _with_lane_hints(f"""
 {_PUT_BACK}, interruptions = interruptions + 1, queue = CASE
     WHEN interruptions + 1 >= {CRASHES_BEFORE_ISOLATION} AND queue = '{Kind.TASK}' || task
     THEN '{Kind.ISOLATED}' || task ELSE queue
@@ -66,4 +66,4 @@ VOID = Sql("""
 UPDATE betimes.workers SET void_up_to = greatest(void_up_to, $number) WHERE id = $worker
 """)
 
-PUT_BACK_VOID = _hinting(f"{_PUT_BACK} {_HELD} AND claim = $number")
+PUT_BACK_VOID = _with_lane_hints(f"{_PUT_BACK} {_HELD} AND claim = $number")

@@ -34,7 +34,7 @@ def keys_to_replace(jobs: Sequence[NewJob]) -> set[str]:
     return {job.key for job in jobs if job.key is not None and job.if_exists == "replace"}
 
 
-def names_of(requests: Sequence[Request]) -> list[str]:
+def idempotency_keys(requests: Sequence[Request]) -> list[str]:
     return list({each.once.key for each in requests if isinstance(each, IdempotentAdd)})
 
 
@@ -53,7 +53,7 @@ class Admission:
         self,
         known: dict[str, Record],
         unfinished: Sequence[Record],
-        receipts: dict[str, StoredResponse],
+        responses: dict[str, StoredResponse],
         ids: Sequence[int],
         now: int,
         shifted_at: int,
@@ -65,7 +65,7 @@ class Admission:
         """These cannot be cancelled yet. The store does that if they come back to wait."""
         self.issued: list[StoredResponse] = []
         self._known = known
-        self._receipts = receipts
+        self._responses = responses
         self._ids = ids
         self._now = now
         self._skew = skew
@@ -82,10 +82,10 @@ class Admission:
         if not isinstance(request, IdempotentAdd):
             return self._admit(request)
         once = request.once
-        if once.key not in self._receipts:
-            self.issued.append(once.receipt(self._admit(request.jobs), self._now))
-            self._receipts[once.key] = self.issued[-1]
-        return self._receipts[once.key]
+        if once.key not in self._responses:
+            self.issued.append(once.response(self._admit(request.jobs), self._now))
+            self._responses[once.key] = self.issued[-1]
+        return self._responses[once.key]
 
     def _admit(self, request: Sequence[NewJob]) -> list[Accepted] | BetimesError:
         used = len(self.added)

@@ -7,7 +7,7 @@ import msgspec
 from betimes.model.clock import SECOND
 from betimes.store.records import Claim, ClaimRequest
 
-STEPPED_BACK = 3 * SECOND
+MAX_START_AHEAD = 3 * SECOND
 """No worker gives out a start this far ahead, so the clock must have gone back since."""
 
 
@@ -16,15 +16,15 @@ class Rate(msgspec.Struct, frozen=True):
     gap: int
     """The least time between two starts."""
 
-    def narrow(self, want: ClaimRequest, last: int, now: int, until: int) -> ClaimRequest:
+    def narrow(self, request: ClaimRequest, last: int, now: int, until: int) -> ClaimRequest:
         """Ask for no more jobs than may start by `until`."""
         first = max(last + self.gap, now)
         room = 0 if first > until else (until - first) // self.gap + 1
-        return ClaimRequest(want.queue, min(want.limit, room), want.ahead)
+        return ClaimRequest(request.queue, min(request.limit, room), request.ahead)
 
     def space(self, claims: Sequence[Claim], last: int, until: int) -> int:
         """Give each claim its start, and return the last."""
-        if last > until + STEPPED_BACK:
+        if last > until + MAX_START_AHEAD:
             last = until
         for claim in sorted(claims, key=lambda each: each.ready_at):
             last = claim.run_at = claim.ready_at = max(last + self.gap, claim.ready_at)

@@ -23,7 +23,7 @@ def copy_to(db: sqlite3.Connection, destination: Path) -> None:
                 # In one step, so that it reads one snapshot and writers cannot make it restart.
                 db.backup(copy)
                 copy.execute("PRAGMA journal_mode = DELETE")
-                transfer.lift(copy)
+                transfer.allow_changes(copy)
                 # No worker of the live store works on the copy, so none is worth waiting for.
                 copy.execute("UPDATE betimes_workers SET lease = 0")
                 copy.commit()

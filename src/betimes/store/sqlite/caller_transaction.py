@@ -14,7 +14,7 @@ from betimes.store.caller_connection import (
 )
 from betimes.store.sqlite import schema
 from betimes.store.sqlite.database import Database
-from betimes.store.sqlite.handler_connection import CommitBar, GuestConnection
+from betimes.store.sqlite.handler_connection import CommitBlocker, HandlerConnection
 
 # As an UPDATE, it makes the sqlite3 module open the transaction that it would for the caller's own.
 _LOCK = "UPDATE betimes_last_id SET id = id WHERE 0"
@@ -58,17 +58,17 @@ def guard(database: Database, caller: CallerConnection) -> Iterator[None]:
     if not driver.in_transaction:
         raise not_in_transaction()
     caller.execute("SAVEPOINT betimes_job")
-    is_guest = isinstance(driver, GuestConnection)
-    bar = driver.bar if is_guest else CommitBar(driver)
-    bar.is_down, bar.was_hit = True, False
+    is_lent = isinstance(driver, HandlerConnection)
+    blocker = driver.blocker if is_lent else CommitBlocker(driver)
+    blocker.is_on, blocker.was_hit = True, False
     try:
         yield
     finally:
-        bar.is_down = False
-        if not is_guest:
+        blocker.is_on = False
+        if not is_lent:
             with suppress(sqlite3.ProgrammingError):
                 driver.set_authorizer(None)
-        if bar.was_hit:
+        if blocker.was_hit:
             raise RuntimeError(HAND_COMMIT)
     try:
         driver.execute("RELEASE betimes_job")

@@ -43,7 +43,7 @@ WHERE place IN (SELECT value FROM json_each(:places))
 """
 
 # The fence: an outcome counts only while the claim that it presents is the job's present one.
-_PRESENTED = """
+_FENCE = """
 FROM (VALUES {rows}) WHERE place = column1 AND claims = column2 AND +worker = column3
 """
 
@@ -52,25 +52,25 @@ _DONE = f"""
 UPDATE betimes_jobs
 SET state = 'done', worker = NULL, started_at = column4, finished_at = column5,
     result = nullif(column6, ''), error = NULL, size = size + length(CAST(column6 AS BLOB))
-{_PRESENTED}
+{_FENCE}
 """
 
-_ERRED = f"""
+_SET_ERROR = f"""
 worker = NULL, started_at = column4, error = column6, failures = json_insert(
     json_remove(coalesce(failures, '[]'), '$[#-{KEPT_FAILURES}]'),
     '$[#]', json_array(attempt, column4, column5, column6)
 )
 """
 
-_FAILED = f"UPDATE betimes_jobs SET state = 'failed', finished_at = column5, {_ERRED} {_PRESENTED}"
+_FAILED = f"UPDATE betimes_jobs SET state = 'failed', finished_at = column5, {_SET_ERROR} {_FENCE}"
 
 _RETRY = f"""
 UPDATE betimes_jobs
-SET state = 'scheduled', run_at = column7, keeps_turn = 1, attempt = attempt - column8, {_ERRED}
-{_PRESENTED}
+SET state = 'scheduled', run_at = column7, keeps_turn = 1, attempt = attempt - column8,
+{_SET_ERROR} {_FENCE}
 """
 
-_UNSPENT = """
+_UNCLAIM = """
 state = 'scheduled', worker = NULL, attempt = attempt - 1,
 started_at = iif(attempt = 1, NULL, started_at)
 """
@@ -78,16 +78,16 @@ started_at = iif(attempt = 1, NULL, started_at)
 # A job that never started gets its key back, unless a newer job has used the key meanwhile.
 _UNSTARTED = f"""
 UPDATE betimes_jobs
-SET {_UNSPENT}, holds_key = column4 AND NOT EXISTS (
+SET {_UNCLAIM}, holds_key = column4 AND NOT EXISTS (
     SELECT 1 FROM betimes_jobs AS newer
     WHERE newer.key = betimes_jobs.key AND newer.id > betimes_jobs.id
 )
-{_PRESENTED}
+{_FENCE}
 """
 
 _CHOSEN = "worker = :worker AND (:ids IS NULL OR +id IN (SELECT value FROM json_each(:ids)))"
 
-_PUT_BACK = f"UPDATE betimes_jobs SET {_UNSPENT}, set_at = run_at WHERE {_CHOSEN}"
+_PUT_BACK = f"UPDATE betimes_jobs SET {_UNCLAIM}, set_at = run_at WHERE {_CHOSEN}"
 
 _INTERRUPT = f"""
 UPDATE betimes_jobs
@@ -106,7 +106,7 @@ WHERE place IN (SELECT value FROM json_each(?)) AND state = 'scheduled' GROUP BY
 """
 
 
-def take(db: Executor, worker: int, want: ClaimRequest, now: int, until: int) -> list[Claim]:
+def take(db: Executor, worker: int, request: ClaimRequest, now: int, until: int) -> list[Claim]:
     [(is_registered,)] = db.execute("SELECT count(*) FROM betimes_workers WHERE id = ?", (worker,))
     held = next_due.held(db)
     if not is_registered or holds.EVERYTHING in held:
@@ -115,27 +115,27 @@ def take(db: Executor, worker: int, want: ClaimRequest, now: int, until: int) ->
     def select(after: int, until: int, limit: int) -> list[Claim]:
         if limit <= 0:
             return []
-        values = {"queue": want.queue, "after": after, "until": until, "limit": limit}
+        values = {"queue": request.queue, "after": after, "until": until, "limit": limit}
         [(rows,)] = db.execute(
             _SELECT, values | {"worker": worker, "now": now, "held": as_json(held)}
         )
         return _CLAIMS.decode(rows)
 
-    claims = select(-1, now, want.limit)
-    claims += select(now, until, min(want.limit, want.ahead) - len(claims))
+    claims = select(-1, now, request.limit)
+    claims += select(now, until, min(request.limit, request.ahead) - len(claims))
     _load_large_payloads(db, claims)
-    want.mark_isolated(claims)
+    request.mark_isolated(claims)
     if claims:
         db.execute(_TAKE, {"worker": worker, "now": now, "places": _places(claims)})
-    next_due.refresh(db, want.queue)
+    next_due.refresh(db, request.queue)
     return claims
 
 
 def take_at_rate(
-    db: Executor, worker: int, want: ClaimRequest, now: int, until: int, rate: Rate
+    db: Executor, worker: int, request: ClaimRequest, now: int, until: int, rate: Rate
 ) -> tuple[list[Claim], int]:
     [(last,)] = db.execute("SELECT max(last_at) FROM betimes_rates WHERE task = ?", (rate.task,))
-    claims = take(db, worker, rate.narrow(want, last or 0, now, until), now, until)
+    claims = take(db, worker, rate.narrow(request, last or 0, now, until), now, until)
     last = rate.space(claims, last or 0, until)
     db.execute("REPLACE INTO betimes_rates VALUES (?, ?)", (rate.task, last))
     return claims, last + rate.gap

@@ -10,17 +10,18 @@ from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from betimes.model.errors import StoreBusy, StoreError
+from betimes.store.protocol import WhileWaiting
 from betimes.store.sqlite import schema
-from betimes.store.sqlite.handler_connection import GuestConnection, marked
+from betimes.store.sqlite.handler_connection import HandlerConnection, marked
 from betimes.store.sqlite.lock import FileLock
-from betimes.store.sqlite.pool import Slot, Slots
+from betimes.store.sqlite.pool import Pool, PooledConnection
 from betimes.store.sqlite.wal_guard import CHECKPOINT_PAGES, WalGuard
 
-BUSY_TIMEOUT = 5.0
+BUSY_TIMEOUT_SECONDS = 5.0
 POLL_INTERVAL_SECONDS = 0.02
 """How often a writer that is kept waiting calls its `meanwhile`."""
 
-MAX_GAP = 0.1
+MAX_GAP_SECONDS = 0.1
 """Between handlers' transactions. SQLite's busy handler sleeps no longer than this."""
 
 LARGE_BATCH = 1_000
@@ -28,7 +29,6 @@ LARGE_BATCH = 1_000
 
 OLDEST_SQLITE = (3, 33)
 
-Meanwhile = Callable[[], None] | None
 
 _PASSING_TROUBLE = {
     sqlite3.SQLITE_BUSY,
@@ -46,51 +46,55 @@ class Database:
         self._lock = FileLock(path, "lock")
         """The engine's writers take this before SQLite's own lock, which is slower to wait for."""
         self._guard = WalGuard(path)
-        self._slots = Slots(self._lock, self._guard, GuestConnection)
-        self._next_turn = 0.0
+        self._pool = Pool(self._lock, self._guard, HandlerConnection)
+        self._next_write_at = 0.0
         self.is_ready = False
 
     @contextmanager
     def write(
-        self, *, synced: bool, meanwhile: Meanwhile = None, slot: Slot | None = None
+        self,
+        *,
+        synced: bool,
+        while_waiting: WhileWaiting = None,
+        pooled: PooledConnection | None = None,
     ) -> Iterator[sqlite3.Connection]:
         """A write transaction. With `synced`, it is on disk when the block ends."""
-        if self._slots.is_disowned:
+        if self._pool.is_disowned:
             self._check_process()
-        mutex, slot = self._slots.writer.mutex, slot or self._slots.writer
-        deadline = time.monotonic() + BUSY_TIMEOUT
-        if not _wait(lambda by: mutex.acquire(timeout=_until(by)), deadline, meanwhile):
+        mutex, pooled = self._pool.writer.mutex, pooled or self._pool.writer
+        deadline = time.monotonic() + BUSY_TIMEOUT_SECONDS
+        if not _wait(lambda by: mutex.acquire(timeout=_until(by)), deadline, while_waiting):
             raise self._locked()
         is_own_error = True
         try:
-            if not _wait(self._lock.acquire, deadline, meanwhile):
+            if not _wait(self._lock.acquire, deadline, while_waiting):
                 raise self._locked()
             try:
-                db = self._connection(slot)
-                if slot.synced is None:
+                db = self._connection(pooled)
+                if pooled.synced is None:
                     self._prepare(db, deadline)
                 if synced:
-                    self._check_file(slot)
+                    self._check_file(pooled)
                 self._guard.ensure()
-                if slot.synced is not synced:
+                if pooled.synced is not synced:
                     db.execute(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
-                    slot.synced = synced
-                _when_free(db, "BEGIN IMMEDIATE", deadline, meanwhile)
-                is_own_error = slot is not self._slots.guest
+                    pooled.synced = synced
+                _when_free(db, "BEGIN IMMEDIATE", deadline, while_waiting)
+                is_own_error = pooled is not self._pool.handler
                 changes = db.total_changes
                 yield db
                 is_own_error = True
                 is_large = not synced and db.total_changes - changes >= LARGE_BATCH
-                self._commit(slot, db, is_large=is_large)
+                self._commit(pooled, db, is_large=is_large)
             except BaseException:
-                if slot is self._slots.guest:
+                if pooled is self._pool.handler:
                     # The error may hold a handler's cursor, and that an old snapshot.
                     with suppress(sqlite3.Error):
-                        if slot.db is not None:
-                            slot.db.rollback()
-                    slot.close()
-                elif slot.db is not None and slot.db.in_transaction:
-                    slot.db.rollback()
+                        if pooled.db is not None:
+                            pooled.db.rollback()
+                    pooled.close()
+                elif pooled.db is not None and pooled.db.in_transaction:
+                    pooled.db.rollback()
                 raise
             finally:
                 self._lock.release()
@@ -107,25 +111,25 @@ class Database:
 
         The application's own writers only look for the lock now and then, and would starve.
         """
-        slots = self._slots
-        if not slots.guest.mutex.acquire(timeout=BUSY_TIMEOUT):
+        pool = self._pool
+        if not pool.handler.mutex.acquire(timeout=BUSY_TIMEOUT_SECONDS):
             raise self._locked()
-        slots.guest_thread = threading.get_ident()
-        began = max(self._next_turn, time.monotonic())
+        pool.handler_thread = threading.get_ident()
+        began = max(self._next_write_at, time.monotonic())
         try:
             time.sleep(_until(began))
             yield
         finally:
             now = time.monotonic()
-            self._next_turn = now + min((now - began) / 2, MAX_GAP) * leaves_gap
-            slots.guest_thread = None
-            slots.guest.mutex.release()
+            self._next_write_at = now + min((now - began) / 2, MAX_GAP_SECONDS) * leaves_gap
+            pool.handler_thread = None
+            pool.handler.mutex.release()
 
     @contextmanager
     def lend(self, *, synced: bool) -> Iterator[sqlite3.Connection]:
         """A transaction for users' code. Errors in the block are theirs to hear."""
         with (
-            self.write(synced=synced, slot=self._slots.guest) as db,
+            self.write(synced=synced, pooled=self._pool.handler) as db,
             marked(db) if synced else nullcontext(),
         ):
             yield db
@@ -172,23 +176,23 @@ class Database:
             return schema.version(db, self.path)
 
     def close(self) -> None:
-        self._slots.shut()
-        self._slots.allow()
+        self._pool.shut()
+        self._pool.allow()
 
     @contextmanager
     def read_as_is(self) -> Iterator[sqlite3.Connection]:
         """As `read`, but it neither makes the store nor migrates it."""
-        for slot in self._slots.readers:
-            if slot.mutex.acquire(blocking=False):
+        for pooled in self._pool.readers:
+            if pooled.mutex.acquire(blocking=False):
                 break
         else:
-            slot.mutex.acquire()
+            pooled.mutex.acquire()
         try:
-            yield self._connection(slot)
+            yield self._connection(pooled)
         except (sqlite3.DatabaseError, OSError) as error:
             raise self._translate(error) from error
         finally:
-            slot.mutex.release()
+            pooled.mutex.release()
 
     def _has_file(self) -> bool:
         try:
@@ -196,10 +200,10 @@ class Database:
         except OSError as error:
             raise self._translate(error) from error
 
-    def _check_file(self, slot: Slot) -> None:
+    def _check_file(self, pooled: PooledConnection) -> None:
         """SQLite goes on committing to a file that has been removed, where nobody can find it."""
         try:
-            if os.stat(self._name).st_ino == slot.inode:
+            if os.stat(self._name).st_ino == pooled.inode:
                 return
         except FileNotFoundError:
             pass
@@ -207,7 +211,7 @@ class Database:
 
     def _prepare(self, db: sqlite3.Connection, deadline: float) -> None:
         """Set the writer up, and make or migrate the store. Runs under the write lock."""
-        db.execute(f"PRAGMA busy_timeout = {int(BUSY_TIMEOUT * 1000)}")
+        db.execute(f"PRAGMA busy_timeout = {int(BUSY_TIMEOUT_SECONDS * 1000)}")
         is_current = schema.is_current(db, self.path)
         db.execute("PRAGMA journal_size_limit = 67108864")
         db.execute("PRAGMA fullfsync = ON")
@@ -226,7 +230,7 @@ class Database:
             db.execute(f"PRAGMA {setting}")
         self.is_ready = True
 
-    def _commit(self, slot: Slot, db: sqlite3.Connection, *, is_large: bool) -> None:
+    def _commit(self, pooled: PooledConnection, db: sqlite3.Connection, *, is_large: bool) -> None:
         """Commit, and checkpoint if the log has grown enough.
 
         A short log's checkpoint ends before the timers that were claimed ahead have run out. It is
@@ -234,38 +238,38 @@ class Database:
         """
         pages = CHECKPOINT_PAGES * (4 if is_large else 1)
         automatic = 0 if self._guard.is_needed else pages
-        if slot.checkpoint_pages != automatic:
+        if pooled.checkpoint_pages != automatic:
             db.execute(f"PRAGMA wal_autocheckpoint = {automatic}")
-            slot.checkpoint_pages = automatic
+            pooled.checkpoint_pages = automatic
         db.commit()
         self._guard.after_write(pages)
 
-    def _connection(self, slot: Slot) -> sqlite3.Connection:
-        if slot.db is None:
+    def _connection(self, pooled: PooledConnection) -> sqlite3.Connection:
+        if pooled.db is None:
             self._check_process()
             if sqlite3.sqlite_version_info < OLDEST_SQLITE:
                 raise StoreError(f"SQLite 3.33 or later is needed, not {sqlite3.sqlite_version}")
-            if slot not in self._slots.readers:
+            if pooled not in self._pool.readers:
                 # Made here, because SQLite would let every user read its payloads and secret.
                 with suppress(FileExistsError):
                     os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
             # Before `db`, because other threads compare it whenever `db` is set.
-            slot.pid = os.getpid()
-            slot.db = sqlite3.connect(
+            pooled.pid = os.getpid()
+            pooled.db = sqlite3.connect(
                 self.path,
-                timeout=BUSY_TIMEOUT,
+                timeout=BUSY_TIMEOUT_SECONDS,
                 isolation_level=None,
                 check_same_thread=False,
                 cached_statements=256,
-                factory=slot.kind,
+                factory=pooled.kind,
             )
-            slot.inode = self.path.stat().st_ino
-        elif slot.pid != os.getpid():
+            pooled.inode = self.path.stat().st_ino
+        elif pooled.pid != os.getpid():
             self._check_process()
-        return slot.db
+        return pooled.db
 
     def _check_process(self) -> None:
-        if any(slot.db is not None and slot.pid != os.getpid() for slot in self._slots.all):
+        if any(pooled.db is not None and pooled.pid != os.getpid() for pooled in self._pool.all):
             raise StoreError(
                 f"{self.path} was open when this process was forked, during a transaction or "
                 "without Python's fork hooks; call app.close() before the fork, or load the app "
@@ -274,9 +278,9 @@ class Database:
 
     def _locked(self) -> StoreBusy:
         return StoreBusy(
-            f"the store {self.path} stayed locked by another writer for {BUSY_TIMEOUT:g} s; "
-            "nothing was changed, so try again. If that writer is your own open transaction, pass "
-            "its connection as connection="
+            f"the store {self.path} stayed locked by another writer for "
+            f"{BUSY_TIMEOUT_SECONDS:g} s; nothing was changed, so try again. If that writer is "
+            "your own open transaction, pass its connection as connection="
         )
 
     def _translate(self, error: sqlite3.DatabaseError | OSError) -> StoreError:
@@ -298,16 +302,18 @@ def _until(deadline: float) -> float:
     return max(deadline - time.monotonic(), 0)
 
 
-def _wait(attempt: Callable[[float], bool], deadline: float, meanwhile: Meanwhile) -> bool:
-    while meanwhile is not None and (soon := time.monotonic() + POLL_INTERVAL_SECONDS) < deadline:
+def _wait(attempt: Callable[[float], bool], deadline: float, while_waiting: WhileWaiting) -> bool:
+    while (
+        while_waiting is not None and (soon := time.monotonic() + POLL_INTERVAL_SECONDS) < deadline
+    ):
         if attempt(soon):
             return True
-        meanwhile()
+        while_waiting()
     return attempt(deadline)
 
 
 def _when_free(
-    db: sqlite3.Connection, statement: str, deadline: float, meanwhile: Meanwhile = None
+    db: sqlite3.Connection, statement: str, deadline: float, while_waiting: WhileWaiting = None
 ) -> None:
     """Run a statement that another program's lock may be holding up."""
     for tries in itertools.count(1):
@@ -318,5 +324,5 @@ def _when_free(
             if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
         time.sleep(0.001)
-        if meanwhile is not None and not tries % round(POLL_INTERVAL_SECONDS * 1000):
-            meanwhile()
+        if while_waiting is not None and not tries % round(POLL_INTERVAL_SECONDS * 1000):
+            while_waiting()

@@ -8,21 +8,21 @@ from typing import Any
 from betimes.store.caller_connection import rolled_back
 
 
-class CommitBar:
+class CommitBlocker:
     """Refuses COMMIT in every form, `with connection:` and `executescript` among them."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
-        self.is_down = self.was_hit = False
-        connection.set_authorizer(self._judge)
+        self.is_on = self.was_hit = False
+        connection.set_authorizer(self._authorize)
 
-    def _judge(self, action: int, verb: str | None, *_: str | None) -> int:
-        if action == sqlite3.SQLITE_TRANSACTION and verb == "COMMIT" and self.is_down:
+    def _authorize(self, action: int, verb: str | None, *_: str | None) -> int:
+        if action == sqlite3.SQLITE_TRANSACTION and verb == "COMMIT" and self.is_on:
             self.was_hit = True
             return sqlite3.SQLITE_DENY
         return sqlite3.SQLITE_OK
 
 
-class GuestConnection(sqlite3.Connection):
+class HandlerConnection(sqlite3.Connection):
     """It keeps one bar for good, because setting one makes SQLite compile each statement anew."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -31,7 +31,7 @@ class GuestConnection(sqlite3.Connection):
         self.execute("PRAGMA foreign_keys = ON")
         # After a rollback by hand, a write then opens a transaction instead of committing.
         self.isolation_level = "IMMEDIATE"
-        self.bar = CommitBar(self)
+        self.blocker = CommitBlocker(self)
 
 
 @contextmanager

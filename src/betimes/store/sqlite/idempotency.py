@@ -32,22 +32,22 @@ def by_keys(db: Executor, keys: Sequence[str]) -> dict[str, StoredResponse]:
         return {}
     wanted = as_json(keys)
     rows = db.execute(f"{_ALL} WHERE key IN (SELECT value FROM json_each(?))", (wanted,))
-    return {receipt.key: receipt for receipt in starmap(StoredResponse, rows)}
+    return {response.key: response for response in starmap(StoredResponse, rows)}
 
 
 def batches(db: Executor) -> Iterator[list[StoredResponse]]:
     """All receipts, in lists of bounded size."""
     batch, size = [], 0
-    for receipt in starmap(StoredResponse, db.execute(_ALL)):
-        batch.append(receipt)
-        if (size := size + len(receipt.body) + 300) > PAGE_BYTES:
+    for response in starmap(StoredResponse, db.execute(_ALL)):
+        batch.append(response)
+        if (size := size + len(response.body) + 300) > PAGE_BYTES:
             yield batch
             batch, size = [], 0
     yield batch
 
 
-def put(db: Executor, receipts: Sequence[StoredResponse]) -> None:
-    rows = [msgspec.structs.astuple(receipt) for receipt in receipts]
+def put(db: Executor, responses: Sequence[StoredResponse]) -> None:
+    rows = [msgspec.structs.astuple(response) for response in responses]
     execute_rows(db, f"REPLACE INTO betimes_receipts ({_COLUMNS}) VALUES {{rows}}", rows)
 
 

@@ -54,7 +54,7 @@ SELECT json_group_object(wanted.value, (
 """
 
 _NAMES = msgspec.json.Decoder(list[str])
-_HEADS = msgspec.json.Decoder(dict[str, int])
+_TIMES = msgspec.json.Decoder(dict[str, int])
 
 
 def lower(db: Executor, scheduled: Iterable[tuple[str, int]]) -> int | None:
@@ -76,8 +76,8 @@ def refresh(db: Executor, queue: str) -> None:
 
 
 def due_by(db: Executor, until: int, after: str, limit: int) -> dict[str, int]:
-    [(heads, tasks)] = db.execute(_DUE_BY, (until, after, limit))
-    return holds.unheld(_HEADS.decode(heads), _NAMES.decode(tasks))
+    [(due_times, tasks)] = db.execute(_DUE_BY, (until, after, limit))
+    return holds.unheld(_TIMES.decode(due_times), _NAMES.decode(tasks))
 
 
 def top_priorities(db: Executor, queues: Sequence[str], until: int) -> dict[str, int]:

@@ -17,16 +17,16 @@ from betimes.store.sqlite.lock import share_like
 
 log = logging.getLogger("betimes")
 
-_RING = os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW
+_WRITE_FLAGS = os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW
 
 
-class Bells:
+class Notifier:
     def __init__(self, database: Path) -> None:
         self._database = database
         self._folder = f"{database}-workers"
         self._listeners: dict[int, _Listener] = {}
 
-    def ring(self, *, is_early: bool = False) -> None:
+    def notify(self, *, is_early: bool = False) -> None:
         """`is_early` says that the change is in a transaction that has yet to commit."""
         with suppress(OSError), os.scandir(self._folder) as entries:
             for entry in entries:
@@ -34,7 +34,7 @@ class Bells:
                     continue
                 # A dead worker refuses the open, and a full pipe means that it has been rung.
                 with suppress(OSError):
-                    fd = os.open(entry.path, _RING)
+                    fd = os.open(entry.path, _WRITE_FLAGS)
                     try:
                         os.write(fd, b"?" if is_early else b".")
                     finally:
@@ -42,7 +42,7 @@ class Bells:
 
     def has_exited(self, worker: int) -> bool:
         try:
-            os.close(os.open(self._path(worker), _RING))
+            os.close(os.open(self._path(worker), _WRITE_FLAGS))
         except OSError as error:
             return error.errno == errno.ENXIO
         return False
@@ -79,7 +79,7 @@ class _Listener:
         _open_pipes.add(self._fd)
         self._wake = wake
         self._stopped = False
-        self._thread = threading.Thread(target=self._listen, name="betimes-bell", daemon=True)
+        self._thread = threading.Thread(target=self._listen, name="betimes-listener", daemon=True)
         self._thread.start()
 
     def _listen(self) -> None:

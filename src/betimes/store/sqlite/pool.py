@@ -15,7 +15,7 @@ READERS = 4
 FORK_WAIT_SECONDS = 5.0
 
 
-class Slot:
+class PooledConnection:
     """A connection that is opened on demand, and the mutex of whoever is using it."""
 
     def __init__(self, kind: type[sqlite3.Connection] = sqlite3.Connection) -> None:
@@ -33,14 +33,14 @@ class Slot:
             self.db = self.synced = self.checkpoint_pages = None
 
 
-class Slots:
-    def __init__(self, lock: FileLock, guard: WalGuard, guest: type[sqlite3.Connection]) -> None:
-        self.writer = Slot()
-        self.guest = Slot(guest)
+class Pool:
+    def __init__(self, lock: FileLock, guard: WalGuard, handler: type[sqlite3.Connection]) -> None:
+        self.writer = PooledConnection()
+        self.handler = PooledConnection(handler)
         """For transactional handlers. They take its mutex, and then the writer's."""
-        self.guest_thread: int | None = None
-        self.readers = [Slot() for _ in range(READERS)]
-        self.all = [self.guest, self.writer, *self.readers]
+        self.handler_thread: int | None = None
+        self.readers = [PooledConnection() for _ in range(READERS)]
+        self.all = [self.handler, self.writer, *self.readers]
         self.is_disowned = False
         self._lock = lock
         self._guard = guard
@@ -58,59 +58,59 @@ class Slots:
         return True
 
     def allow(self) -> None:
-        for slot in self.all:
-            slot.mutex.release()
+        for pooled in self.all:
+            pooled.mutex.release()
 
     def disown(self) -> None:
         """In a child that was forked while this was open. Using it then raises, and never waits."""
         self.is_disowned = True
         self._lock.close()
         self._guard.disown()
-        for slot in self.all:
-            slot.mutex = threading.Lock()
+        for pooled in self.all:
+            pooled.mutex = threading.Lock()
 
 
-def _acquire_all(slots: list[Slot], timeout: float | None) -> bool:
+def _acquire_all(connections: list[PooledConnection], timeout: float | None) -> bool:
     began = time.monotonic()
-    for position, slot in enumerate(slots):
+    for position, pooled in enumerate(connections):
         left = -1 if timeout is None else max(began + timeout - time.monotonic(), 0)
-        if not slot.mutex.acquire(timeout=left):
-            for held in slots[:position]:
+        if not pooled.mutex.acquire(timeout=left):
+            for held in connections[:position]:
                 held.mutex.release()
             return False
     return True
 
 
-def _close(slots: list[Slot], lock: FileLock, guard: WalGuard) -> None:
+def _close(connections: list[PooledConnection], lock: FileLock, guard: WalGuard) -> None:
     guard.stop()
     # Closing checkpoints only on the file's last connection. If the lock is taken this is not the
     # last, so there is no need to wait for it. A file that was only read gets no lock file.
     if os.path.exists(lock.path) and any(
-        slot.db is not None and slot.pid == os.getpid() for slot in slots
+        pooled.db is not None and pooled.pid == os.getpid() for pooled in connections
     ):
         with suppress(OSError):
             lock.acquire(deadline=0)
-    for slot in slots:
-        slot.close()
+    for pooled in connections:
+        pooled.close()
     lock.close()
 
 
-def _close_idle(slots: list[Slot], lock: FileLock, guard: WalGuard) -> None:
+def _close_idle(connections: list[PooledConnection], lock: FileLock, guard: WalGuard) -> None:
     # At exit a daemon thread may still be inside a transaction; SQLite recovers from that.
-    if _acquire_all(slots, timeout=0):
-        _close(slots, lock, guard)
-        for slot in slots:
-            slot.mutex.release()
+    if _acquire_all(connections, timeout=0):
+        _close(connections, lock, guard)
+        for pooled in connections:
+            pooled.mutex.release()
 
 
 # SQLite tracks its file locks per process, and a child inherits that record but not the locks.
 # Even a new connection in the child would trust it, and could lose commits. So connections close
 # before a fork, and each side opens its own afterwards.
-_living: set[weakref.ref[Slots]] = set()
+_living: set[weakref.ref[Pool]] = set()
 _forking = threading.local()
 
 
-def _stores() -> list[Slots]:
+def _stores() -> list[Pool]:
     """In the same order for every thread, so that two forks do not wait for each other."""
     return sorted(filter(None, [ref() for ref in _living.copy()]), key=id)
 
@@ -119,9 +119,9 @@ def _before_fork() -> None:
     # A transaction may be waiting for this very fork: it is this thread's own, or its handler has
     # asked another thread to fork. That store stays open, and the child cannot use it.
     _forking.shut = [
-        slots
-        for slots in _stores()
-        if slots.guest_thread != threading.get_ident() and slots.shut(FORK_WAIT_SECONDS)
+        pool
+        for pool in _stores()
+        if pool.handler_thread != threading.get_ident() and pool.shut(FORK_WAIT_SECONDS)
     ]
 
 
@@ -131,9 +131,9 @@ def _after_fork() -> None:
 
 
 def _after_fork_in_child() -> None:
-    for slots in _stores():
-        if slots not in _forking.shut:
-            slots.disown()
+    for pool in _stores():
+        if pool not in _forking.shut:
+            pool.disown()
     _after_fork()
 
 

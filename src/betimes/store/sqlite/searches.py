@@ -13,7 +13,7 @@ from betimes.store.rules.routes import Kind
 from betimes.store.sqlite import jobs
 from betimes.store.stats import Matches
 
-WINDOW = 2_000
+SCAN_ROWS = 2_000
 """How many jobs, or entries of an index, it is cheap to read."""
 
 _FEW = ("running", "paused", "failed", "cancelled")
@@ -94,14 +94,14 @@ def _newest(db: Executor, where: FullFilter, values: dict[str, Any]) -> list[int
 
 def _is_small(db: Executor, parts: list[str], values: dict[str, Any]) -> bool:
     entries = " UNION ALL ".join(f"SELECT 1 {part}" for part in parts)
-    return not db.execute(f"{entries} LIMIT 1 OFFSET {WINDOW}", values).fetchall()
+    return not db.execute(f"{entries} LIMIT 1 OFFSET {SCAN_ROWS}", values).fetchall()
 
 
 def _walk(db: Executor, where: FullFilter, values: dict[str, Any]) -> list[int]:
     """A full page from the next few jobs, or nothing."""
     window = f"""
     SELECT id FROM betimes_jobs WHERE {_condition(FullFilter(task=where.task))} AND id < :before
-    ORDER BY id DESC LIMIT {WINDOW}
+    ORDER BY id DESC LIMIT {SCAN_ROWS}
     """
     index = "betimes_jobs_id" if where.task is None else "betimes_jobs_task"
     near = f"""

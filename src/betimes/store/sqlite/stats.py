@@ -136,7 +136,9 @@ class SqliteStats:
     def census(self, now: int, step: int, bars: int) -> list[CountBucket]:
         with self._database.snapshot() as db:
             [(found,)] = db.execute(_CENSUS, {"now": now, "step": step, "bars": bars})
-        return [pile for pile in msgspec.json.decode(found, type=list[CountBucket]) if pile.count]
+        return [
+            bucket for bucket in msgspec.json.decode(found, type=list[CountBucket]) if bucket.count
+        ]
 
     def retries(self) -> list[Retries]:
         with self._database.snapshot() as db:

@@ -14,7 +14,7 @@ from betimes.model.job import Ref
 from betimes.store.caller_connection import CallerConnection, Executor
 from betimes.store.filters import Filter, Search
 from betimes.store.idempotency import StoredResponse
-from betimes.store.protocol import Transaction, Use
+from betimes.store.protocol import Transaction, Use, WhileWaiting
 from betimes.store.records import (
     MAX_QUEUES,
     WAKE_WITHIN,
@@ -41,7 +41,7 @@ from betimes.store.sqlite import (
     searches,
 )
 from betimes.store.sqlite.database import Database
-from betimes.store.sqlite.notifier import Bells
+from betimes.store.sqlite.notifier import Notifier
 from betimes.store.sqlite.stats import SqliteStats
 from betimes.store.sqlite.transaction import SqliteTransaction
 from betimes.store.stats import Stats
@@ -57,7 +57,7 @@ class SqliteStore:
         self.address = self.location = str(path)
         self.database = Database(path)
         self.stats: Stats = SqliteStats(self.database)
-        self._bells = Bells(path)
+        self._notifier = Notifier(path)
 
     @property
     def has_connected(self) -> bool:
@@ -72,17 +72,17 @@ class SqliteStore:
 
     @contextmanager
     def transaction(
-        self, caller: CallerConnection | None = None, meanwhile: Callable[[], None] | None = None
+        self, caller: CallerConnection | None = None, while_waiting: WhileWaiting = None
     ) -> Iterator[Transaction]:
-        if meanwhile is not None and not self.database.is_up_to_date():
-            meanwhile = None
+        if while_waiting is not None and not self.database.is_up_to_date():
+            while_waiting = None
         writing: AbstractContextManager[Executor]
         if caller is None:
-            writing = self.database.write(synced=True, meanwhile=meanwhile)
+            writing = self.database.write(synced=True, while_waiting=while_waiting)
         else:
-            if meanwhile is not None:
+            if while_waiting is not None:
                 with self._reading(caller):
-                    meanwhile()
+                    while_waiting()
             writing = caller_transaction.write(self.database, caller)
         with writing as db:
             yield (tx := SqliteTransaction(db, self.clock.now()))
@@ -113,7 +113,7 @@ class SqliteStore:
     def await_lane_additions(self) -> None:
         """Nothing to wait for: a transaction that adds jobs has the write lock until it ends."""
 
-    def receipt(self, key: str) -> StoredResponse | None:
+    def stored_response(self, key: str) -> StoredResponse | None:
         with self.database.read() as db:
             return idempotency.by_keys(db, [key]).get(key)
 
@@ -145,17 +145,17 @@ class SqliteStore:
         with self.database.read() as db:
             return next_due.is_held(db, queue, until)
 
-    def claim(self, worker: int, wants: Sequence[ClaimRequest], until: int) -> list[list[Claim]]:
+    def claim(self, worker: int, requests: Sequence[ClaimRequest], until: int) -> list[list[Claim]]:
         with self.database.write(synced=False) as db:
             now = self.clock.now()
-            return [claims.take(db, worker, want, now, until) for want in wants]
+            return [claims.take(db, worker, request, now, until) for request in requests]
 
     def claim_at_rate(
-        self, worker: int, want: ClaimRequest, until: int, rate: Rate
+        self, worker: int, request: ClaimRequest, until: int, rate: Rate
     ) -> tuple[list[Claim], int]:
         with self.database.write(synced=False) as db:
             now = self.clock.now()
-            return claims.take_at_rate(db, worker, want, now, max(until, now), rate)
+            return claims.take_at_rate(db, worker, request, now, max(until, now), rate)
 
     def overtaken(self, claims: Sequence[Claim]) -> set[int]:
         with self.database.read() as db:
@@ -185,29 +185,29 @@ class SqliteStore:
             ).lastrowid
             assert worker is not None
             # Before the commit, so that nobody sees this worker while its pipe has no reader.
-            self._bells.remove(worker)
-            self._bells.listen(worker, wake)
+            self._notifier.remove(worker)
+            self._notifier.listen(worker, wake)
         return worker
 
     def heartbeat(self, worker: int) -> list[WorkerRecord]:
         with self.database.write(synced=False) as db:
             db.execute("UPDATE betimes_workers SET beats = beats + 1 WHERE id = ?", (worker,))
-            return self._peers(db)
+            return self._worker_records(db)
 
     def workers(self) -> list[WorkerRecord]:
         with self.database.read() as db:
-            return self._peers(db)
+            return self._worker_records(db)
 
-    def evict(self, peer: WorkerRecord) -> int | None:
+    def evict(self, record: WorkerRecord) -> int | None:
         with self.database.write(synced=False) as db:
             removed = db.execute(
-                "DELETE FROM betimes_workers WHERE id = ? AND beats = ?", (peer.id, peer.beats)
+                "DELETE FROM betimes_workers WHERE id = ? AND beats = ?", (record.id, record.beats)
             )
             if not removed.rowcount:
                 return None
-            claims.count_interruption(db, peer.id)
-            freed, soonest = claims.put_back(db, peer.id, self.clock.now())
-        self._bells.remove(peer.id)
+            claims.count_interruption(db, record.id)
+            freed, soonest = claims.put_back(db, record.id, self.clock.now())
+        self._notifier.remove(record.id)
         self._wake_for(soonest)
         return freed
 
@@ -215,7 +215,7 @@ class SqliteStore:
         with self.database.write(synced=False) as db:
             db.execute("DELETE FROM betimes_workers WHERE id = ?", (worker,))
             freed, soonest = claims.put_back(db, worker, self.clock.now())
-        self._bells.remove(worker)
+        self._notifier.remove(worker)
         self._wake_for(soonest)
         return freed
 
@@ -256,13 +256,15 @@ class SqliteStore:
             else caller_transaction.read(self.database, caller)
         )
 
-    def _peers(self, db: Connection) -> list[WorkerRecord]:
+    def _worker_records(self, db: Connection) -> list[WorkerRecord]:
         rows = db.execute("SELECT id, beats, lease, serves FROM betimes_workers").fetchall()
         return [
-            WorkerRecord(id, beats, lease, msgspec.json.decode(serves), self._bells.has_exited(id))
+            WorkerRecord(
+                id, beats, lease, msgspec.json.decode(serves), self._notifier.has_exited(id)
+            )
             for id, beats, lease, serves in rows
         ]
 
     def _wake_for(self, run_at: int | None, *, is_early: bool = False) -> None:
         if run_at is not None and run_at < self.clock.now() + WAKE_WITHIN:
-            self._bells.ring(is_early=is_early)
+            self._notifier.notify(is_early=is_early)

@@ -11,9 +11,9 @@ from betimes.store.rules.admission import (
     Admission,
     Answer,
     Request,
+    idempotency_keys,
     jobs_of,
     keys_to_replace,
-    names_of,
 )
 from betimes.store.sqlite import claims, idempotency, jobs, lanes, next_due, replaced
 
@@ -31,7 +31,7 @@ class SqliteTransaction:
         admission = Admission(
             jobs.by_keys(db, list({job.key for job in new if job.key is not None})),
             jobs.begun(db, keys_to_replace(new)),
-            idempotency.by_keys(db, names_of(requests)),
+            idempotency.by_keys(db, idempotency_keys(requests)),
             range(first, first + len(new)),
             self.now,
             int(self.setting(SHIFTED_AT) or 0) if any(job.lane for job in new) else 0,
@@ -42,7 +42,7 @@ class SqliteTransaction:
             jobs.update(db, admission.replaced)
             replaced.note(db, admission.replaced_running)
             idempotency.put(db, admission.issued)
-        self._follow(admission.added + admission.replaced)
+        self._note_changes(admission.added + admission.replaced)
         return answers
 
     def get(self, ref: Ref) -> Record | None:
@@ -56,7 +56,7 @@ class SqliteTransaction:
 
     def update(self, records: Sequence[Record]) -> None:
         jobs.update(self._db, records)
-        self._follow(records)
+        self._note_changes(records)
         self._refresh(records)
 
     def delete(self, records: Sequence[Record]) -> None:
@@ -71,11 +71,11 @@ class SqliteTransaction:
         self._note(lanes.pass_turns(self._db, [end.claim.lane for end in outcomes]))
         return stood
 
-    def receipt(self, key: str) -> StoredResponse | None:
+    def stored_response(self, key: str) -> StoredResponse | None:
         return idempotency.by_keys(self._db, [key]).get(key)
 
-    def put_response(self, receipt: StoredResponse) -> None:
-        idempotency.put(self._db, [receipt])
+    def put_stored_response(self, response: StoredResponse) -> None:
+        idempotency.put(self._db, [response])
 
     def setting(self, name: str) -> str | None:
         rows = self._db.execute("SELECT value FROM betimes_settings WHERE name = ?", (name,))
@@ -89,7 +89,7 @@ class SqliteTransaction:
         if name.startswith(holds.PREFIX):
             self._note(self.now)
 
-    def _follow(self, records: Sequence[Record]) -> None:
+    def _note_changes(self, records: Sequence[Record]) -> None:
         if names := [record.lane for record in records if record.lane is not None]:
             self._note(lanes.pass_turns(self._db, names))
             records = [record for record in records if record.stored_state != "behind"]

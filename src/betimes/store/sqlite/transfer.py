@@ -11,7 +11,7 @@ SETTING = "moved_to"
 _NAMES = "SELECT name FROM sqlite_master WHERE type = ? AND name GLOB ? AND name NOT GLOB '*\"*'"
 
 
-def apply(db: Connection, successor: str) -> None:
+def forbid_changes(db: Connection, successor: str) -> None:
     db.execute("INSERT INTO betimes_settings VALUES (?, ?)", (SETTING, successor))
     [(reason,)] = db.execute("SELECT quote(?)", (f"it was moved to {successor}",))
     tables = db.execute(_NAMES, ("table", "betimes_*")).fetchall()
@@ -21,7 +21,7 @@ def apply(db: Connection, successor: str) -> None:
         db.execute(f'CREATE TRIGGER "{name}" BEFORE {event} ON "{table}" {refusal}')
 
 
-def lift(db: Connection) -> None:
+def allow_changes(db: Connection) -> None:
     for (name,) in db.execute(_NAMES, ("trigger", "betimes_sealed_*")).fetchall():
         db.execute(f'DROP TRIGGER "{name}"')
     db.execute("DELETE FROM betimes_settings WHERE name = ?", (SETTING,))
