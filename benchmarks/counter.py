@@ -22,9 +22,9 @@ from benchmarks.table import Table, shown
 from betimes import App
 from betimes.counter import reports, sites
 from betimes.counter.database import Database
-from betimes.counter.engine import Engine
 from betimes.counter.fold import fold
 from betimes.counter.hits import NONE, day_and_hour
+from betimes.counter.jobs import CounterJobs
 from tests.support.daemons import find, free_port, is_listening
 from tests.support.proxies import nginx_with
 from tests.support.site import request
@@ -206,12 +206,12 @@ def _database(path: Path) -> Iterator[tuple[Database, sites.Site]]:
 
 
 @contextmanager
-def _counter(folder: Path) -> Iterator[tuple[Engine, int, int]]:
+def _counter(folder: Path) -> Iterator[tuple[CounterJobs, int, int]]:
     port = free_port()
     command = ("betimes", "counter", "serve", "-p", str(port), "--trusted-proxy", "127.0.0.1")
     with _database(folder / "betimes.db") as (database, _), process(folder, *command) as child:
         until(lambda: is_listening(port))
-        yield Engine(database.app), port, child.pid
+        yield CounterJobs(database.app), port, child.pid
 
 
 def _load(folder: Path, port: int, connection: str) -> tuple[float, int]:
@@ -224,7 +224,7 @@ def _load(folder: Path, port: int, connection: str) -> tuple[float, int]:
 
 
 @contextmanager
-def _watching(engine: Engine) -> Iterator[list[float]]:
+def _watching(engine: CounterJobs) -> Iterator[list[float]]:
     ages, is_over = [0.0], threading.Event()
 
     def watch() -> None:
@@ -244,7 +244,7 @@ def _views(database: Database) -> int:
         return reports.totals(db, sites.get(db, SITE), reports.ALL_TIME)["views"]
 
 
-def _hit_to_report(engine: Engine, port: int) -> float:
+def _hit_to_report(engine: CounterJobs, port: int) -> float:
     began = time.perf_counter()
     request(port, "GET", f"/hit.gif?site={SITE}", headers={"User-Agent": AGENTS[0]})
     return until(lambda: _views(engine.database)) - began

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 from betimes import App
-from betimes.counter import sites, tidying
+from betimes.counter import cleanup, sites
 from betimes.counter.database import Database
 from betimes.counter.fold import fold
-from betimes.counter.hits import NONE, Hit, day_and_hour, tallied
+from betimes.counter.hits import NONE, Hit, day_and_hour, excluded
 
 T = TypeVar("T")
 
@@ -53,7 +53,7 @@ def visits(site: sites.Site, daily: int, chance: random.Random) -> Iterator[Hit]
             goal = pick(["sample-signup", "sample-download"])
             yield (site.id, day, "goal", visitor, hour, goal, *source, *rest)
         if chance.random() < 0.2:
-            yield tallied(site.id, day, "bots")
+            yield excluded(site.id, day, "bots")
 
 
 def main(place: str) -> None:
@@ -62,7 +62,7 @@ def main(place: str) -> None:
         with database.read() as db:
             old = sites.find(db, name)
         if old is not None:
-            tidying.remove(database, old)
+            cleanup.remove(database, old)
         with database.write() as db:
             shown = dict.fromkeys(("public", "listed", "badge"), True)
             about = "SAMPLE TRAFFIC: a made-up site, with made-up visits."

@@ -1,4 +1,4 @@
-"""Folding, reports and tidying, on both stores."""
+"""Folding, reports and cleanup, on both stores."""
 
 import random
 import shutil
@@ -12,10 +12,10 @@ import msgspec
 import pytest
 
 from betimes import App, BetimesError, testing
-from betimes.counter import reports, salts, sites, tidying
-from betimes.counter.engine import FOLD, Engine
+from betimes.counter import cleanup, reports, salts, sites
 from betimes.counter.fold import MAX_VALUES, fold
-from betimes.counter.hits import DETAILS, tallied
+from betimes.counter.hits import DETAILS, excluded
+from betimes.counter.jobs import FOLD, CounterJobs
 from tests.support import eventually
 from tests.support.databases import postgresql_program
 
@@ -24,7 +24,7 @@ DAY = "2030-01-01"
 
 @pytest.fixture
 def engine(either):
-    return Engine(either, retain=31)
+    return CounterJobs(either, retain_days=31)
 
 
 @pytest.fixture
@@ -124,15 +124,15 @@ def test_a_heavy_site_and_a_damaged_job_among_parallel_workers_stall_nothing(
     for part in range(20):
         heavy = [view(shop, n % 500, page=f"/{part}/{n}") for n in range(2_000)]
         engine.spool([*heavy, view(quiet, part), None])
-    work(engine.app), work(Engine(App(db)).app)
+    work(engine.app), work(CounterJobs(App(db)).app)
     eventually(lambda: engine.app.jobs.oldest(task=FOLD) is None)
     assert [report(engine, each, "day")[DAY] for each in (shop, quiet)] == [(40_000, 500), (20, 20)]
 
 
 def test_retention_prunes_details_and_keeps_daily_totals_and_by_default_everything(engine, shop):
     days = [(shop.today() - timedelta(days=back)).isoformat() for back in range(40)]
-    add(engine, [view(shop, day=day) for day in days] + [tallied(shop.id, days[-1], "bots")])
-    tidying.tidy(engine.database, None)
+    add(engine, [view(shop, day=day) for day in days] + [excluded(shop.id, days[-1], "bots")])
+    cleanup.tidy(engine.database, None)
     assert report(engine, shop, "page") == {"x": (40, 40)}
     engine.tidy()
     assert (
@@ -147,7 +147,7 @@ def test_a_salt_and_its_visitors_are_erased_two_days_after_its_last_use(engine, 
 
     def later(hours):
         monkeypatch.setattr(time, "time", lambda: began + hours * 3600)
-        tidying.tidy(engine.database, None)
+        cleanup.tidy(engine.database, None)
         return count(engine, "salts"), count(engine, "visitors")
 
     began, old, other = time.time(), use(DAY), use("2030-01-02")
@@ -161,7 +161,7 @@ def test_removing_a_site_removes_all_of_it_and_nothing_else(engine, shop):
     with engine.database.write() as db:
         other = sites.add(db, "other.example")
     add(engine, [view(shop), view(other)])
-    tidying.remove(engine.database, other)
+    cleanup.remove_site(engine.database, other)
     with engine.database.write() as db:
         again = sites.add(db, "other.example")
     add(engine, [view(other)])
@@ -173,7 +173,7 @@ def test_newer_tables_are_refused(engine, shop, db):
     with engine.database.write() as tables:
         tables.change("INSERT INTO {counter}migrations VALUES (99)")
     with pytest.raises(BetimesError, match="upgrade Betimes"):
-        Engine(App(db)).database.prepare()
+        CounterJobs(App(db)).database.prepare()
 
 
 @pytest.mark.parametrize(
@@ -187,7 +187,7 @@ def test_the_tables_and_the_spool_of_every_released_format_open_whole(saved, tmp
         )
     else:
         place = shutil.copy(saved, tmp_path)
-    engine = Engine(App(place))
+    engine = CounterJobs(App(place))
     with testing.clock(engine.app, engine.app.jobs.oldest().due_at) as t:
         t.advance()
     with engine.database.read() as db:

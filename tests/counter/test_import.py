@@ -63,13 +63,13 @@ def test_each_line_gets_one_verdict_and_rejected_ones_are_numbered(counter, writ
 
 @on_both_stores
 def test_a_log_gives_the_same_totals_twice_grown_cut_and_rotated(counter, write):
-    lines = [line(f"/{n // 2 % 7}", f"10.0.0.{n // 2 % 100}") for n in range(logs.PART + 900)]
+    lines = [line(f"/{n // 2 % 7}", f"10.0.0.{n // 2 % 100}") for n in range(logs.PART_LINES + 900)]
     whole = "".join(lines)
-    mid_line = len("".join(lines[: logs.PART + 5])) + lines[0].index(' "-"')
+    mid_line = len("".join(lines[: logs.PART_LINES + 5])) + lines[0].index(' "-"')
     first = counter.load(write("1", whole[:3000]), write("2", whole[:mid_line]))
-    assert (first["counted"], first["rejected"]) == (logs.PART + 5, 2)
+    assert (first["counted"], first["rejected"]) == (logs.PART_LINES + 5, 2)
     grown = counter.load(write("access.log", whole))
-    assert (grown["counted"], grown["already_imported"]) == (895, logs.PART + 5)
+    assert (grown["counted"], grown["already_imported"]) == (895, logs.PART_LINES + 5)
     copies = [
         write("access.log.1.gz", whole),
         write("older copy", "".join(lines[:-7])),
@@ -88,7 +88,7 @@ def test_two_logs_that_begin_alike_are_both_counted(counter, write):
 
 
 def test_an_import_that_is_killed_or_raced_counts_each_line_once(site, counter, write):
-    count = 12 * logs.PART
+    count = 12 * logs.PART_LINES
     log = write("log", "".join(line(f"/{n % 50}", f"10.0.{n % 30}.1") for n in range(count)))
     command = (sys.executable, "-m", "betimes", "counter", "import", "example.com", log)
     victim = site.start(*command)

@@ -22,7 +22,7 @@ import pytest
 from betimes import InvalidJob
 from betimes.counter import hits, logs, sites
 from betimes.counter.collector import Collector
-from betimes.counter.engine import FOLD, Engine
+from betimes.counter.jobs import FOLD, CounterJobs
 from betimes.model.times import MAX_DELAY, duration, instant, parse_duration, parse_instant
 from betimes.operations.requests import http_router
 from betimes.server import Server
@@ -233,7 +233,7 @@ def a_visit(random):
 
 
 def test_a_hit_keeps_what_it_should_and_nothing_spoils_its_group(still):
-    engine = Engine(still)
+    engine = CounterJobs(still)
     with engine.database.write() as db:
         sites.add(db, "example.com")
     collector = Collector(engine, ["127.0.0.1"], None)

@@ -18,12 +18,12 @@ SITE = """
 from starlette.applications import Starlette
 from starlette.routing import Mount
 from betimes.asgi import Api
-from betimes.counter.tasks import app, engine
-from betimes.counter.web import Web
+from betimes.counter.tasks import app, jobs
+from betimes.counter.application import CounterApplication
 from betimes.web import uploads
 
 uploads.TICK_SECONDS = 0.01
-counter = Web(engine, "sesame")
+counter = CounterApplication(jobs, "sesame")
 mounted = Starlette(routes=[Mount("/jobs", Api(app, token="sesame"))])
 """
 

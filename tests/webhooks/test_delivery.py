@@ -198,8 +198,8 @@ def test_retry_after_is_honoured(app, send, hook):
 
 
 def test_a_silent_host_times_out(app, send, hook, monkeypatch):
-    assert delivery.TIMEOUT == 15
-    monkeypatch.setattr(delivery, "TIMEOUT", 0.2)
+    assert delivery.TIMEOUT_SECONDS == 15
+    monkeypatch.setattr(delivery, "TIMEOUT_SECONDS", 0.2)
     hook.awake.clear()
     job = first_error(app, send())
     assert job.finished_at is None and "did not answer within 0.2 s" in job.error

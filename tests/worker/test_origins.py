@@ -25,7 +25,7 @@ def silent_ports(stack, count):
 
 def test_every_origin_has_its_turn_although_all_are_silent(either, work, monkeypatch):
     monkeypatch.setattr(origins, "PAGE", 3), monkeypatch.setattr(queue_runners, "MAX_ORIGINS", 4)
-    monkeypatch.setattr(delivery, "TIMEOUT", 0.05)
+    monkeypatch.setattr(delivery, "TIMEOUT_SECONDS", 0.05)
     with ExitStack() as stack:
         add_webhooks(either, silent_ports(stack, 20))
         work(either)

@@ -13,11 +13,12 @@ import msgspec
 
 from betimes.app import App
 from betimes.cli.counter_sites import add_site, change_site, list_sites, remove_site, with_database
-from betimes.cli.options import Seconds, needing, setting
+from betimes.cli.options import Seconds, json_option, needing, setting, split_values
 from betimes.cli.run import check_token, process_options, run, served_at
-from betimes.counter import reports, settings, sites
+from betimes.counter import reports, sites
+from betimes.counter.config import CounterConfig
 from betimes.counter.database import Database
-from betimes.counter.engine import FOLD, TIDY, Engine
+from betimes.counter.jobs import FOLD, TIDY, CounterJobs
 from betimes.supervisor.config import ServiceConfig
 from betimes.supervisor.ports import check_address
 
@@ -66,23 +67,24 @@ def serve(
     with needing("counter", _EXTRA, "the counter"):
         from betimes.counter import access, addresses
     check_token(token)
-    proxies = [part for value in trusted for part in value.replace(",", " ").split()]
+    proxies = split_values(trusted)
+    # A bad option is refused here, before any process starts.
     addresses.Proxies(proxies), addresses.countries(mmdb)
     host, port = check_address(bind, port)
     database = Database(app := App(common["db"]))
     database.prepare()
-    Engine(app).tidy_soon()
+    CounterJobs(app).tidy_soon()
     hint = "as given"
     if token is None:
         token, is_new = access.stored_token(database)
         hint = token if is_new else "see `betimes counter token`"
     app.close()
     days = None if retain is None else math.ceil(retain / 86_400)
-    settings.Settings(token, proxies, mmdb, days).publish()
+    CounterConfig(token, proxies, mmdb, days).export()
     service = ServiceConfig(
         roles=["http", "worker"],
         app="betimes.counter.tasks:app",
-        asgi="betimes.counter.served:web",
+        asgi="betimes.counter.asgi:application",
         only=[FOLD, TIDY],
         host=host,
         port=port,
@@ -106,7 +108,7 @@ def token(database: Database) -> None:
 @click.option("--by", type=click.Choice(reports.BY), default="day", show_default=True)
 @click.option("--from", "first", metavar="DATE", help="By default, 30 days back from --to.")
 @click.option("--to", "last", metavar="DATE", help="Included. By default, the site's today.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+@json_option
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV that is safe in a spreadsheet.")
 @with_database()
 def report(
@@ -144,7 +146,7 @@ def report(
     type=click.Path(exists=True, dir_okay=False, allow_dash=True),
 )
 @_mmdb
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+@json_option
 @with_database()
 def import_(
     database: Database, name: str, files: tuple[str, ...], mmdb: str | None, as_json: bool
@@ -161,7 +163,7 @@ def import_(
         tally = import_logs(database, site, files, mmdb, progress)
     finally:
         progress.end()
-    Engine(database.app).tidy()
+    CounterJobs(database.app).tidy()
     words = ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in tally.items())
     click.echo(msgspec.json.encode(tally) if as_json else words.replace(" lines,", " lines:"))
     if tally["rejected"] == tally["lines"] > 0:
@@ -169,7 +171,7 @@ def import_(
 
 
 class _Progress:
-    """On a terminal, a line that is rewritten. Elsewhere, one every few seconds."""
+    """Prints rejected lines, and progress: in place on a terminal, else every few seconds."""
 
     def __init__(self) -> None:
         self._wipe = "\r\x1b[K" if sys.stderr.isatty() else ""

@@ -8,8 +8,8 @@ import click
 import msgspec
 
 from betimes.app import App
-from betimes.cli.options import F, need_store, setting, store_options
-from betimes.counter import sites, tidying
+from betimes.cli.options import F, json_option, need_store, setting, store_options
+from betimes.counter import cleanup, sites
 from betimes.counter.database import Database
 from betimes.operations import admin
 
@@ -91,7 +91,7 @@ def change_site(database: Database, **options: Any) -> None:
 
 
 @click.command("list-sites")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+@json_option
 @with_database()
 def list_sites(database: Database, as_json: bool) -> None:
     """List the sites and their options."""
@@ -122,5 +122,5 @@ def remove_site(database: Database, name: str) -> None:
     """Delete a site and all its counts."""
     with database.read() as db:
         site = sites.get(db, name)
-    tidying.remove(database, site)
+    cleanup.remove_site(database, site)
     click.echo(f"Removed {site.name}")

@@ -4,7 +4,7 @@ import click
 import msgspec
 
 from betimes.app import App
-from betimes.cli.options import with_app
+from betimes.cli.options import json_option, split_values, with_app
 from betimes.operations import hosts as stored
 from betimes.operations import writes
 from betimes.webhooks.addresses import Rule, parse_rule
@@ -14,7 +14,7 @@ RULE = "HOST[:PORT]|CIDR"
 
 
 def read_rules(ctx: click.Context, option: click.Parameter, values: tuple[str, ...]) -> list[Rule]:
-    texts = [text for value in values for text in value.replace(",", " ").split()]
+    texts = split_values(values)
     if option.required and not texts:
         raise click.BadParameter("it is empty")
     try:
@@ -32,7 +32,7 @@ def hosts() -> None:
 
 
 @hosts.command("list")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+@json_option
 @with_app()
 def list_hosts(app: App, as_json: bool) -> None:
     """Print the store's list. A server's own --allow-host is not part of it."""

@@ -8,7 +8,7 @@ import msgspec
 
 from betimes.app import App
 from betimes.cli.holds import print_holds
-from betimes.cli.options import F, counted, need_store, with_app
+from betimes.cli.options import F, counted, json_option, need_store, with_app
 from betimes.client.job_options import DEFAULT_PRIORITY
 from betimes.model import payloads
 from betimes.model.job import STATES, IfExists, Job, Ref, for_json
@@ -18,7 +18,6 @@ from betimes.operations.requests import JobRequest, cli_router, text_payload
 
 _RAW = msgspec.json.Decoder(msgspec.Raw)
 
-_as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
 _delay = click.option("--delay", metavar="DURATION", help="From now: seconds, or such as 1h30m.")
 _at = click.option("--at", metavar="TIME", help="RFC 3339 with an offset, or Unix seconds.")
 
@@ -28,7 +27,7 @@ def _print(found: Job | list[Job], as_json: bool) -> None:
         shown = list(map(for_json, found)) if isinstance(found, list) else for_json(found)
         click.echo(msgspec.json.encode(shown))
         return
-    # Here, so that Rich does not slow every command's start.
+    # Imported here, so that Rich does not slow every command's start.
     from betimes.cli import tables
 
     tables.print_jobs(found) if isinstance(found, list) else tables.print_job(found)
@@ -51,7 +50,7 @@ def jobs() -> None:
 @click.option("--lane", help="Jobs in one lane run one at a time, in order.")
 @click.option("--priority", type=int, default=DEFAULT_PRIORITY, help="0 to 9; higher goes first.")
 @click.option("--attempts", type=int, help="Fail after this many errors.")
-@_as_json
+@json_option
 @with_app(creates=True)
 def add(
     app: App, pairs: tuple[str, ...], payload: str | None, as_json: bool, **fields: Any
@@ -81,7 +80,7 @@ def add(
 @click.option("--state", type=click.Choice(STATES))
 @click.option("--limit", type=int, default=50, show_default=True)
 @click.option("--cursor", type=int, metavar="ID", help="Start below this id.")
-@_as_json
+@json_option
 @with_app()
 def list_jobs(app: App, limit: int, cursor: int | None, as_json: bool, **where: Any) -> None:
     """List jobs, newest first."""
@@ -105,7 +104,7 @@ def _ref(id: int | None, key: str | None, advice: str = "") -> Ref:
 
 def _names_a_job(command: F) -> F:
     key = click.option("--key", help="The job's key, in place of its id.")
-    return click.argument("id", type=int, required=False)(key(_as_json(command)))
+    return click.argument("id", type=int, required=False)(key(json_option(command)))
 
 
 @jobs.command()

@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any, TypeVar
@@ -27,13 +27,21 @@ def setting(*names: str, **details: Any) -> Callable[[F], F]:
     return click.option(*names, envvar=variable, show_envvar=True, show_default=True, **details)
 
 
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+
+
+def split_values(values: Iterable[str]) -> list[str]:
+    """A repeatable option's values, each of which may hold several with commas or spaces."""
+    return [part for value in values for part in value.replace(",", " ").split()]
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 @contextmanager
 def needing(extra: str, modules: Container[str], who: str) -> Iterator[None]:
-    """Say how to install an extra, if the block fails for want of one of its modules."""
+    """Say how to install an extra, if the block fails because one of its modules is missing."""
     try:
         yield
     except ModuleNotFoundError as error:
@@ -77,7 +85,7 @@ def _load_env(ctx: click.Context, _: click.Parameter, name: str | None) -> None:
 
 def store_options(command: F) -> F:
     # Not a `setting`: App() reads BETIMES_DB itself. An app that names its store must keep it
-    # despite the variable, or its workers would part from the programs that enqueue for them.
+    # despite the variable, or its workers would use another store than the programs that enqueue.
     db = click.option(
         "--db",
         metavar="PATH_OR_URL",

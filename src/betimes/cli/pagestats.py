@@ -51,10 +51,10 @@ def pagestats(**options: Any) -> None:
     Run the same command again to resume it, or to catch up with changed pages.
     """
     with needing("pagestats", _EXTRA, "pagestats"):
-        from betimes.pagestats.run import Settings, run
-    outcome = run(Settings(**options))
+        from betimes.pagestats.run import Arguments, run
+    summary = run(Arguments(**options))
     click.echo(
-        f"page_stats in {click.format_filename(outcome.destination)}: "
-        f"{outcome.measured:,} measured, {outcome.failed:,} with errors, "
-        f"{outcome.unchanged:,} unchanged, {outcome.removed:,} removed\n\n{outcome.report}"
+        f"page_stats in {click.format_filename(summary.destination)}: "
+        f"{summary.measured:,} measured, {summary.failed:,} with errors, "
+        f"{summary.unchanged:,} unchanged, {summary.removed:,} removed\n\n{summary.report}"
     )

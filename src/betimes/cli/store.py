@@ -6,7 +6,7 @@ import click
 
 from betimes.app import App
 from betimes.cli.options import Seconds, with_app
-from betimes.counter import moving
+from betimes.counter import transfer
 from betimes.counter.database import Database
 from betimes.model.clock import SECOND
 from betimes.operations import admin
@@ -63,7 +63,7 @@ def _move(old: App, new: App) -> None:
         raise click.UsageError("--from takes a SQLite file, and needs --db postgresql://...")
 
     def copy_counter() -> None:
-        moving.copy(Database(old), Database(new), admin.store_id(old.client))
+        transfer.copy(Database(old), Database(new), admin.store_id(old.client))
 
     source, destination = admin.location(old.client), admin.location(new.client)
     if (count := admin.move(old.client, new.client, copy_counter)) is None:

@@ -1,4 +1,4 @@
-"""Tables, for people."""
+"""Jobs and reports as tables in a terminal."""
 
 import sys
 from collections.abc import Sequence
@@ -78,7 +78,7 @@ def _print(table: Table) -> None:
 
 
 def _text(value: str) -> Text:
-    """Users' text as text: neither Rich's markup nor the terminal's escapes."""
+    """Users' text, in which neither Rich's markup nor a terminal's escapes take effect."""
     return Text("\n".join(map(printable, value.split("\n"))))
 
 

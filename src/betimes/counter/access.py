@@ -1,4 +1,4 @@
-"""What opens private reports: a token where the operator gives none, and sessions."""
+"""Access to private reports: the token that is made if the operator gives none, and sessions."""
 
 import secrets
 import time

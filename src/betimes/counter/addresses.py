@@ -19,13 +19,13 @@ FORWARDING = (b"x-forwarded-for", b"x-real-ip", b"forwarded", b"via")
 
 MAX_SUSPECTS = 100
 CLIENTS_OF_A_PROXY = 10
-"""A public address may be a visitor's own, so it is named only when it has forwarded this many."""
+"""A public address may be a visitor's own, so it is reported only after this many clients."""
 
 _MAPPED = bytes(10) + b"\xff\xff"
 
 
-def plain(text: str) -> str | None:
-    """An address in its one form, with no port or brackets, and IPv4 not wrapped in IPv6."""
+def normalize(text: str) -> str | None:
+    """An address in canonical form, with no port or brackets, and IPv4 not wrapped in IPv6."""
     text = text.strip()
     try:
         if text.count(":") < 2:
@@ -39,7 +39,7 @@ def plain(text: str) -> str | None:
     return socket.inet_ntop(socket.AF_INET6, packed)
 
 
-_plain_peer = lru_cache(maxsize=64)(plain)
+_normalize_peer = lru_cache(maxsize=64)(normalize)
 
 
 class Proxies:
@@ -48,30 +48,32 @@ class Proxies:
         """Peers that look like proxies, and whose visitors therefore count as one."""
         self._suspects: dict[str, set[str]] = {}
         try:
-            networks = [ip_network(plain(each) or each, strict=False) for each in trusted]
+            networks = [ip_network(normalize(each) or each, strict=False) for each in trusted]
         except ValueError as error:
             raise CounterError(f"--trusted-proxy: {error}") from None
         self._is_trusted = lru_cache(maxsize=4_096)(
             lambda address: any(ip_address(address) in network for network in networks)
         )
-        self._could_be = _quick_test(networks)
+        self._may_be_trusted = _quick_test(networks)
 
     def client(self, peer: str, headers: Sequence[tuple[bytes, bytes]]) -> str:
         """Each proxy appends the address that it saw, so the last untrusted one is the client."""
-        address = _plain_peer(peer) or peer
-        said = [(name, value.decode("latin-1")) for name, value in headers if name in FORWARDING]
-        if not said:
+        address = _normalize_peer(peer) or peer
+        forwarded = [
+            (name, value.decode("latin-1")) for name, value in headers if name in FORWARDING
+        ]
+        if not forwarded:
             return address
         if not self._is_trusted(address):
-            self._suspect(address, " ".join(value[:50] for _, value in said))
+            self._suspect(address, " ".join(value[:50] for _, value in forwarded))
             return address
-        chain = [value for name, value in said if name == FORWARDING[0]]
-        chain = chain or [value for name, value in said if name == FORWARDING[1]]
+        chain = [value for name, value in forwarded if name == FORWARDING[0]]
+        chain = chain or [value for name, value in forwarded if name == FORWARDING[1]]
         for hop in reversed(",".join(chain).split(",")):
-            if (earlier := plain(hop)) is None:
+            if (earlier := normalize(hop)) is None:
                 break
             address = earlier
-            if not self._could_be(address) or not self._is_trusted(address):
+            if not self._may_be_trusted(address) or not self._is_trusted(address):
                 break
         return address
 

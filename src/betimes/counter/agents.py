@@ -10,7 +10,7 @@ from betimes.counter.hits import NONE, label
 
 MAX_AGENT = 512
 
-# A maker of phones whose name ends in "bot", and a browser whose old forms look like a crawler's.
+# Two exceptions to is_crawler: Cubot makes phones, and old UC Browsers look like crawlers.
 _PHONE = re.compile("cubot", re.I)
 _BOT = re.compile("bot|spider|crawl|headless", re.I)
 
@@ -29,6 +29,6 @@ def browser_and_os(agent: str) -> tuple[str, str] | None:
 
 @cache
 def parser() -> ua_parser.Resolver:
-    """It takes a moment to make. Devices are most of the rules, and are not reported."""
+    """Slow to build, so it leaves out the rules for devices, which no report needs."""
     browsers, systems, _ = ua_parser.load_lazy_builtins()
     return ua_parser.Parser.from_matchers((browsers, systems, [])).resolver

@@ -16,15 +16,15 @@ from betimes import StoreError
 from betimes.batcher import AsyncBatcher
 from betimes.counter import agents, hits, salts, sites
 from betimes.counter.addresses import Proxies, countries
-from betimes.counter.engine import Engine
 from betimes.counter.hits import Hit
+from betimes.counter.jobs import CounterJobs
 from betimes.counter.sites import Site
 
 log = logging.getLogger("betimes")
 
 MAX_QUERY = 8_192
 MAX_BATCH = 2_000
-SITES_FRESH = 1
+SITE_CACHE_SECONDS = 1
 
 Refusal = tuple[int, str]
 
@@ -37,9 +37,9 @@ _PURPOSES = frozenset((b"sec-purpose", b"purpose", b"x-purpose", b"x-moz"))
 
 
 class Collector:
-    def __init__(self, engine: Engine, trusted: Sequence[str], mmdb: str | None) -> None:
+    def __init__(self, jobs: CounterJobs, trusted: Sequence[str], mmdb: str | None) -> None:
         self.proxies = Proxies(trusted)
-        self._engine = engine
+        self._jobs = jobs
         self._country_of = countries(mmdb)
         self._sites: dict[str, tuple[Site, float]] = {}
         self._salts: dict[tuple[int, str], bytes] = {}
@@ -77,7 +77,7 @@ class Collector:
                     refusal = _NOT_STORED
             refusals.append(refusal)
         if spooled:
-            self._engine.spool(spooled)
+            self._jobs.spool(spooled)
         return refusals
 
     def _read(self, site: Site, query: dict[str, str], scope: Scope, minute: int) -> Hit:
@@ -85,12 +85,12 @@ class Collector:
         day, hour = hits.day_and_hour(site.timezone, minute)
         agent = headers.get(b"user-agent", b"")[: agents.MAX_AGENT].decode("latin-1")
         if (browser_and_os := agents.browser_and_os(agent)) is None:
-            return hits.tallied(site.id, day, "bots")
+            return hits.excluded(site.id, day, "bots")
         if not _PURPOSES.isdisjoint(headers):
-            return hits.tallied(site.id, day, "prefetches")
+            return hits.excluded(site.id, day, "prefetches")
         referrer = _referrer(query.get("ref", "")[: hits.MAX_PATH], site.name)
         if site.blocks(referrer):
-            return hits.tallied(site.id, day, "spam")
+            return hits.excluded(site.id, day, "spam")
         if path := query.get("path"):
             page, campaign = _page(path) if len(path) <= hits.MAX_PATH else _page.__wrapped__(path)
         else:
@@ -117,29 +117,29 @@ class Collector:
 
     def _find_sites(self, names: set[str]) -> dict[str, Site]:
         now = time.monotonic()
-        if now - self._salts_at > salts.FRESH:
+        if now - self._salts_at > salts.REFRESH_SECONDS:
             self._salts, self._sites, self._salts_at = {}, {}, now
         if stale := [n for n in names if n not in self._sites or self._sites[n][1] < now]:
-            with self._engine.database.read() as db:
+            with self._jobs.database.read() as db:
                 for name in stale:
                     self._sites.pop(name, None)
                     if len(name) < 300 and (site := sites.find(db, unquote_plus(name))):
-                        self._sites[name] = (site, now + SITES_FRESH)
+                        self._sites[name] = (site, now + SITE_CACHE_SECONDS)
         found = {name: self._sites[name][0] for name in names if name in self._sites}
-        # One site can be spelt in any number of ways.
+        # Callers can spell one site in any number of ways, so the cache needs a limit.
         if len(self._sites) > 100_000:
             self._sites = {}
         return found
 
     def _use_salt(self, site: int, day: str) -> bytes:
-        with self._engine.database.write() as db:
+        with self._jobs.database.write() as db:
             salt = salts.use(db, site, day)
         self._salts[site, day] = salt
         return salt
 
 
 def _parse(query: bytes) -> dict[str, str]:
-    """Still quoted. The first of a name counts, since an unquoted path may bring its own after."""
+    """Values stay quoted. A name's first value wins, as an unquoted path may repeat the name."""
     pairs = reversed(query.decode(errors="replace").split("&"))
     return dict([pair.partition("=")[::2] for pair in pairs])
 

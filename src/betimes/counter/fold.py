@@ -1,4 +1,9 @@
-"""Adding hits to the rollups. It is all in the caller's transaction, so each counts once."""
+"""Adding hits to the rollups. It is all in the caller's transaction, so each counts once.
+
+A rollup holds one report of one site's day: the views and visitors of each value, such as a page.
+To count a visitor once for each value, the visitor's row for the day has a string of marks. A mark
+is one character, whose code gives the report's position and the value's position in that report.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,7 +19,7 @@ MAX_VALUES = 2_000
 
 OTHER = "other"
 TOTAL = "total"
-"""The report whose values are "people", and the kinds of hit that are tallied apart."""
+"""The report whose values are "people", and the kinds of hit that are not people's visits."""
 
 PEOPLE = "people"
 REPORTS = (TOTAL, "goal", *DETAILS)
@@ -69,7 +74,7 @@ def fold(db: Db, hits: Iterable[Hit]) -> None:
 
 
 class _Day:
-    """One site's day. A value's mark is a character, made of its report's place and its own."""
+    """One site's rollups for one day."""
 
     def __init__(self, db: Db, site: int, day: str) -> None:
         self._db = db
@@ -83,11 +88,11 @@ class _Day:
         if views := [hit for hit in hits if hit[2] == "view"]:
             _, _, _, visitors, *details = zip(*views, strict=True)
             columns = map(self._count, DETAILS, details)
-            self._note(visitors, self._count(TOTAL, [PEOPLE] * len(views)), *columns)
+            self._mark_visitors(visitors, self._count(TOTAL, [PEOPLE] * len(views)), *columns)
         if goals := [hit for hit in hits if hit[2] == "goal"]:
             people = self._count(TOTAL, [PEOPLE] * len(goals), weight=0)
             names = self._count("goal", [hit[5] for hit in goals])
-            self._note([hit[3] for hit in goals], people, names)
+            self._mark_visitors([hit[3] for hit in goals], people, names)
         if len(views) + len(goals) < len(hits):
             self._count(TOTAL, [hit[2] for hit in hits if hit[2] not in ("view", "goal")])
         if self._marks:
@@ -96,7 +101,7 @@ class _Day:
         self._db.change(_SAVE, *self._key, as_json(changed))
 
     def _count(self, report: str, values: Sequence[str], weight: int = 1) -> Iterator[str]:
-        """Add the views, and return each one's mark."""
+        """Add a view for each value, and return the values' marks."""
         if report not in self._changed:
             self._changed[report] = decode_counts(self._stored.get(report, "{}"))
         counts = self._changed[report]
@@ -112,7 +117,7 @@ class _Day:
             self._cells[mark] = counts[name]
         return map(marks.__getitem__, values)
 
-    def _note(self, visitors: Sequence[int], *columns: Iterator[str]) -> None:
+    def _mark_visitors(self, visitors: Sequence[int], *columns: Iterator[str]) -> None:
         by_visitor = self._marks
         for visitor, marks in zip(visitors, zip(*columns, strict=True), strict=True):
             by_visitor[visitor].update(marks)

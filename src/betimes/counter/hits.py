@@ -1,4 +1,4 @@
-"""A hit, and how what a browser or a log says becomes its values. Nothing private is left."""
+"""A hit, and the functions that reduce a request or a log line to values with nothing private."""
 
 import re
 from datetime import datetime
@@ -33,8 +33,8 @@ _SCREEN = re.compile(r"(\d{2,5})[x,](\d{2,5})", re.ASCII)
 _LANGUAGE = re.compile(r" *([a-zA-Z]{2,3})\b")
 
 
-def tallied(site: int, day: str, kind: Kind) -> Hit:
-    """A hit that is not a person's. Only their number is kept."""
+def excluded(site: int, day: str, kind: Kind) -> Hit:
+    """A hit that is not a person's visit. The reports keep only the number of these."""
     return (site, day, kind, 0, "", "", "", "", "", "", "", "", "")
 
 
@@ -57,7 +57,7 @@ def page_of(url: str) -> tuple[str, str]:
 
 
 def referrer_of(url: str, site: str) -> str:
-    """The other site's host. A path could be private."""
+    """Only the referring site's host, since a path could be private."""
     return _referrer("/".join(url.split("/", 3)[:3]).partition("?")[0][:MAX_PATH], site)
 
 
@@ -77,6 +77,6 @@ def language_of(accepted: str) -> str:
 
 @lru_cache(maxsize=4_096)
 def day_and_hour(timezone: str, minute: int) -> tuple[str, str]:
-    """For minutes since 1970. An hour has its offset, so one that the clocks repeat is two."""
+    """`minute` counts from 1970. The hour has its UTC offset, so a repeated hour is told apart."""
     local = datetime.fromtimestamp(minute * 60, ZoneInfo(timezone)).isoformat()
     return local[:10], f"{local[:13]}:00{local[19:25]}"

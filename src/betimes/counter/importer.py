@@ -1,5 +1,6 @@
 """Importing logs. A part's hits and the record of its lines commit together."""
 
+import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,10 +19,9 @@ from betimes.counter.sites import Site
 
 VERDICTS = ("counted", "bots", "assets", "unsuccessful", "rejected", "already_imported")
 
-
 _TRAILS = "SELECT trail FROM {counter}imports WHERE site = ? AND part = ?"
 _FORGET = "DELETE FROM {counter}imports WHERE site = ? AND part = ? AND trail = ?"
-_NOTE = "INSERT INTO {counter}imports VALUES (?, ?, ?)"
+_RECORD = "INSERT INTO {counter}imports VALUES (?, ?, ?)"
 
 
 def import_logs(
@@ -69,8 +69,8 @@ def _store(
         return
     with database.read() as db:
         known = _imported(db, site, parsed)
-    # Before the transaction, which holds up the collector.
-    hits, period = parsed.hits, int(time.monotonic() // salts.FRESH)
+    # Hash the visitors before the write transaction, which holds up the collector.
+    hits, period = parsed.hits, int(time.monotonic() // salts.REFRESH_SECONDS)
     for place in range(len(known) // 4, len(hits)):
         if (hit := hits[place]) is not None and hit[2] == "view":
             hits[place] = (*hit[:3], salts.visitor(salt_of(hit[1], period), hit[3]), *hit[4:])
@@ -81,7 +81,7 @@ def _store(
             # Another import may have come further meanwhile.
             if (known := _imported(db, site, parsed)) != parsed.trail:
                 db.change(_FORGET, site.id, parsed.name, known)
-                db.change(_NOTE, site.id, parsed.name, parsed.trail)
+                db.change(_RECORD, site.id, parsed.name, parsed.trail)
                 fold(db, cast("Iterable[Hit]", filter(None, hits[len(known) // 4 :])))
     done = len(known) // 4
     parsed.verdicts[:done] = ["already_imported"] * done
@@ -90,13 +90,5 @@ def _store(
 def _imported(db: Db, site: Site, parsed: Parsed) -> str:
     """The start of a part's trail whose lines have been imported."""
     rows = db.rows(_TRAILS, site.id, parsed.name)
-    return max((_shared(trail, parsed.trail) for (trail,) in rows), key=len, default="")
-
-
-def _shared(one: str, other: str) -> str:
-    """The start that two trails have in common."""
-    if one == other:
-        return one
-    pairs = enumerate(zip(one, other, strict=False))
-    end = next((place for place, (a, b) in pairs if a != b), min(len(one), len(other)))
-    return one[: end - end % 4]
+    common = max((len(os.path.commonprefix([trail, parsed.trail])) for (trail,) in rows), default=0)
+    return parsed.trail[: common - common % 4]

@@ -19,8 +19,8 @@ from betimes.counter.errors import CounterError
 from betimes.counter.hits import NONE
 from betimes.counter.sites import Site
 
-PART = 5_000
-"""Lines. What has been imported is recorded by parts, so this can never change."""
+PART_LINES = 5_000
+"""What has been imported is recorded by parts, so this can never change."""
 
 MAX_LINE = 32_768
 
@@ -45,20 +45,20 @@ class Part(NamedTuple):
     before: bytes
     """A digest of all the file's earlier lines."""
     text: str
-    is_open: bool
-    """Whether its last line has no end, and so may still be being written."""
+    is_unfinished: bool
+    """Whether its last line has no newline, and so may still be being written."""
 
 
 class Parsed(NamedTuple):
     file: str
     first: int
     name: str
-    """The same for this part of this log, however the file has grown or been renamed."""
+    """Identifies this part of this log, however the file has grown or been renamed."""
     trail: str
-    """For each line, a check of all in the part up to it."""
+    """Four hex digits for each line: a checksum of the part up to that line."""
     verdicts: list[str]
     hits: list[tuple[Any, ...] | None]
-    """For each line. In place of its visitor a view has the identity, which needs its salt yet."""
+    """One for each line. A view has an unsalted identity where its visitor will be."""
 
 
 def parts(file: str) -> Iterator[Part]:
@@ -69,7 +69,7 @@ def parts(file: str) -> Iterator[Part]:
             if raw.peek(2).startswith(b"\x1f\x8b"):
                 raw = stack.enter_context(gzip.open(raw))
             lines = _lines(io.TextIOWrapper(raw, "utf-8-sig", "replace"))
-            while batch := list(islice(lines, PART)):
+            while batch := list(islice(lines, PART_LINES)):
                 text = "".join(batch)
                 yield Part(file, number, digest.digest(), text, not text.endswith("\n"))
                 digest.update(text.encode())
@@ -96,13 +96,18 @@ def parse(site: Site, mmdb: str | None, part: Part) -> Parsed:
     matches = list(map(_LINE.match, lines))
     last = matches[-1]
     # A combined line that is cut off in the right place looks like a whole common one.
-    if part.is_open and last and last[7] is None and any(each and each[7] for each in matches):
+    if (
+        part.is_unfinished
+        and last
+        and last[7] is None
+        and any(each and each[7] for each in matches)
+    ):
         matches[-1] = None
     reader = _Reader(site, mmdb)
     verdicts, found = zip(*map(reader.read, matches), strict=True)
-    # Up to the status, so that a line is the same however much of its end had been written.
+    # A line counts only up to its status, so it is known again if its end was written later.
     marks = [line[: m.end(5)] if m else line for line, m in zip(lines, matches, strict=True)]
-    if part.is_open and verdicts[-1] == "rejected":
+    if part.is_unfinished and verdicts[-1] == "rejected":
         marks.pop()
     checks = accumulate(
         map(str.encode, marks), lambda check, mark: zlib.crc32(mark, check), initial=0
@@ -129,7 +134,7 @@ class _Reader:
         # The common format names no user agent, so there everyone passes for a person.
         kind = (NONE, NONE) if agent is None else _agent(agent)
         if kind is None:
-            return "bots", hits.tallied(site.id, day, "bots")
+            return "bots", hits.excluded(site.id, day, "bots")
         method, page, campaign, is_asset = (_short_page if len(request) < 300 else _page)(request)
         if is_asset:
             return "assets", None
@@ -137,13 +142,13 @@ class _Reader:
             return "unsuccessful", None
         referrer = self._referrer(referrer or "")
         if site.blocks(referrer):
-            return "bots", hits.tallied(site.id, day, "spam")
+            return "bots", hits.excluded(site.id, day, "spam")
         identity, country = self._identify(address, agent or "")
         details = (hour, page, referrer, campaign, country, NONE, *kind, NONE)
         return "counted", (site.id, day, "view", identity, *details)
 
     def _identify(self, text: str, agent: str) -> tuple[bytes, str]:
-        address = addresses.plain(text)
+        address = addresses.normalize(text)
         identity = salts.identity(self._site.name, address or text, agent[: agents.MAX_AGENT])
         return identity, self._country_of(address) if address else NONE
 

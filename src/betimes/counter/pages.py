@@ -1,4 +1,4 @@
-"""Everything that is served but the pixel: reports, the catalogue, the badge and the script."""
+"""Every route except the pixel: reports, the catalogue, the badge and the script."""
 
 import asyncio
 import logging
@@ -21,11 +21,11 @@ from betimes.counter import charts, reports, sites
 from betimes.counter.access import StoredSessions
 from betimes.counter.addresses import Proxies
 from betimes.counter.database import Db
-from betimes.counter.engine import Engine
 from betimes.counter.errors import CounterError
+from betimes.counter.jobs import CounterJobs
 from betimes.counter.sites import Site
 from betimes.web.access import Access, read_form
-from betimes.web.rendering import GUARDED, STYLE, Templates, static
+from betimes.web.rendering import SECURITY_HEADERS, STYLE, Templates, static
 
 log = logging.getLogger("betimes")
 
@@ -36,12 +36,12 @@ PRESETS = {"Today": 1, "7 days": 7, "30 days": 30, "Year": 365}
 
 
 class Pages:
-    def __init__(self, engine: Engine, proxies: Proxies, token: str) -> None:
-        self._engine = engine
+    def __init__(self, jobs: CounterJobs, proxies: Proxies, token: str) -> None:
+        self._jobs = jobs
         self._proxies = proxies
         # Only for the reports' paths, so that even an owner's hits carry no cookie.
-        self._access = Access(token, StoredSessions(engine.database), "betimes_counter", "/sites")
-        # Anyone may ask for these, and each reads many rows. The argument `second` ages them.
+        self._access = Access(token, StoredSessions(jobs.database), "betimes_counter", "/sites")
+        # Anyone may ask for these, and each reads many rows, so they are cached by the second.
         self._views = lru_cache(maxsize=1_000)(self._count_views)
         self._listing = lru_cache(maxsize=1)(lambda second: self._rank(only_listed=True))
         self._templates = Templates(HERE / "templates")
@@ -55,7 +55,7 @@ class Pages:
             Route("/", self._catalogue),
             Route("/catalogue", self._catalogue),
             Route("/sites", self._sites),
-            Route("/sites", self._sign, methods=["POST"]),
+            Route("/sites", self._sign_in_or_out, methods=["POST"]),
             Route("/sites/{site}", self._report),
             Route("/sites/{site}/{by}.{form}", self._export),
         ]
@@ -63,18 +63,18 @@ class Pages:
         return Starlette(routes=routes, exception_handlers=dict.fromkeys(kinds, self._problem))
 
     def _health(self, request: Request) -> Response:
-        return JSONResponse({"status": "ok", "oldest_unfolded": self._engine.backlog_age()})
+        return JSONResponse({"status": "ok", "oldest_unfolded": self._jobs.backlog_age()})
 
     def _badge(self, request: Request) -> Response:
         views = self._views(request.query_params.get("site", "")[:300], int(time.time()))
         if views is None:
             raise HTTPException(404, "This site has no badge.")
         text = self._templates.render("badge.svg", views=views)
-        headers = GUARDED | {"cross-origin-resource-policy": "cross-origin"}
+        headers = SECURITY_HEADERS | {"cross-origin-resource-policy": "cross-origin"}
         return Response(text, 200, headers, "image/svg+xml")
 
     def _count_views(self, name: str, second: int) -> int | None:
-        with self._engine.database.read() as db:
+        with self._jobs.database.read() as db:
             if (site := sites.find(db, name)) is None or not site.badge:
                 return None
             return reports.totals(db, site, reports.ALL_TIME)["views"]
@@ -90,7 +90,7 @@ class Pages:
         )
 
     def _rank(self, only_listed: bool) -> list[tuple[Site, Counter[str]]]:
-        with self._engine.database.read() as db:
+        with self._jobs.database.read() as db:
             chosen = [site for site in sites.every(db) if site.listed or not only_listed]
             ranking = [(site, reports.totals(db, site, reports.period(site))) for site in chosen]
         return sorted(ranking, key=lambda each: -each[1]["visitors"])
@@ -99,10 +99,12 @@ class Pages:
         if not self._is_owner(request):
             raise HTTPException(401)
         return self._templates.page(
-            "sites.html", ranking=self._rank(only_listed=False), **self._owners_facts(is_owner=True)
+            "sites.html",
+            ranking=self._rank(only_listed=False),
+            **self._owner_context(is_owner=True),
         )
 
-    async def _sign(self, request: Request) -> Response:
+    async def _sign_in_or_out(self, request: Request) -> Response:
         form = await read_form(request)
         site = sites.host_of(form.get("site", ""))
         response = RedirectResponse(f"/sites/{site}" if site else "/sites", 303)
@@ -118,8 +120,8 @@ class Pages:
         by = request.query_params.get("by")
         names = (by,) if by else reports.BY[2:]
         is_owner = self._is_owner(request)
-        with self._engine.database.read() as db:
-            site, period = self._asked(db, request, by or "day", is_owner)
+        with self._jobs.database.read() as db:
+            site, period = self._site_and_period(db, request, by or "day", is_owner)
             needed = {*names, "day", "hour"} if period.days == 1 else {*names, "day"}
             found = {each: reports.report(db, site, each, period) for each in needed}
             totals = reports.totals(db, site, period)
@@ -137,8 +139,8 @@ class Pages:
             shown=MAX_SHOWN if by else SHOWN,
             by=by,
             presets={n: (today - timedelta(days - 1), today) for n, days in PRESETS.items()},
-            backlog_age=self._engine.backlog_age(),
-            **self._owners_facts(is_owner),
+            backlog_age=self._jobs.backlog_age(),
+            **self._owner_context(is_owner),
         )
 
     def _export(self, request: Request) -> Response:
@@ -146,16 +148,16 @@ class Pages:
         if form not in ("csv", "json"):
             raise HTTPException(404, "A report comes as .csv or .json.")
         is_owner = self._is_owner(request)
-        with self._engine.database.read() as db:
-            site, period = self._asked(db, request, by, is_owner)
+        with self._jobs.database.read() as db:
+            site, period = self._site_and_period(db, request, by, is_owner)
             rows = reports.report(db, site, by, period)
         if form == "json":
-            return Response(msgspec.json.encode(rows), 200, GUARDED, "application/json")
+            return Response(msgspec.json.encode(rows), 200, SECURITY_HEADERS, "application/json")
         name = f"{site.name}-{by}-{period.first}-{period.last}.csv"
-        headers = GUARDED | {"content-disposition": f'attachment; filename="{name}"'}
+        headers = SECURITY_HEADERS | {"content-disposition": f'attachment; filename="{name}"'}
         return Response(reports.as_csv(by, rows).encode("utf-8-sig"), 200, headers, "text/csv")
 
-    def _asked(
+    def _site_and_period(
         self, db: Db, request: Request, by: str, is_owner: bool
     ) -> tuple[Site, reports.Period]:
         site = sites.find(db, request.path_params["site"])
@@ -172,7 +174,7 @@ class Pages:
     def _is_owner(self, request: Request) -> bool:
         return self._access.visitor(request).is_admitted
 
-    def _owners_facts(self, is_owner: bool) -> dict[str, Any]:
+    def _owner_context(self, is_owner: bool) -> dict[str, Any]:
         return {"is_owner": is_owner, "proxies": self._proxies.undeclared * is_owner}
 
     def _problem(self, request: Request, error: Exception) -> Response:

@@ -16,7 +16,7 @@ from betimes.counter.sites import Site
 
 BY = ("day", *DETAILS, "goal")
 BLOCKED = "(blocked)"
-USUAL_DAYS = 30
+DEFAULT_DAYS = 30
 
 _ROLLUPS = """
 SELECT day, counts FROM {counter}rollups
@@ -48,7 +48,7 @@ ALL_TIME = Period(date.min, date.max)
 
 def period(site: Site, first: str | None = None, last: str | None = None) -> Period:
     end = _date("to", last) if last else site.today()
-    usual = date.fromordinal(max(end.toordinal() - USUAL_DAYS + 1, 1))
+    usual = date.fromordinal(max(end.toordinal() - DEFAULT_DAYS + 1, 1))
     start = _date("from", first) if first else usual
     if start > end:
         raise CounterError(f"from ({start}) is after to ({end})")
@@ -87,11 +87,13 @@ def as_csv(by: str, rows: Sequence[Row]) -> str:
     writer, width = csv.writer(text), 4 if by == "goal" else 3
     writer.writerow(Row.__struct_fields__[:width])
     for row in rows:
-        writer.writerow((_inert(row.value), row.views, row.visitors, row.conversion)[:width])
+        writer.writerow(
+            (_escape_formulas(row.value), row.views, row.visitors, row.conversion)[:width]
+        )
     return text.getvalue()
 
 
-def _inert(value: str) -> str:
+def _escape_formulas(value: str) -> str:
     """A spreadsheet runs a cell that starts as a formula, and in many locales `;` starts a cell."""
     cells = value.split(";")
     return ";".join(f"'{c}" if c.lstrip(' "').startswith(tuple("=+-@")) else c for c in cells)

@@ -1,4 +1,4 @@
-"""Visitors are hashes, under a random salt for each site's day. Without it they are nobody."""
+"""A visitor is a hash under a salt for one site and day. Once that is erased, it is anonymous."""
 
 import secrets
 import time
@@ -6,11 +6,11 @@ from hashlib import blake2b
 
 from betimes.counter.database import Db
 
-LIFE = 2 * 86_400
-"""Seconds from a salt's last use until it is erased."""
+LIFETIME_SECONDS = 2 * 86_400
+"""A salt is erased this long after its last use."""
 
-FRESH = 600
-"""Whoever keeps a salt in memory takes it again this often, which notes its use."""
+REFRESH_SECONDS = 600
+"""A salt that is cached in memory is read again this often, which records that it is in use."""
 
 _USE = """
 INSERT INTO {counter}salts VALUES (?, ?, ?, ?)
@@ -25,7 +25,7 @@ def use(db: Db, site: int, day: str) -> bytes:
 
 
 def identity(site: str, address: str, agent: str) -> bytes:
-    """A short stand-in, for memory only: with no salt, an address could be found by trying all."""
+    """Never stored: it has no salt, so its address could be found by hashing every address."""
     return blake2b(f"{site}\n{address}\n{agent}".encode(), digest_size=16).digest()
 
 

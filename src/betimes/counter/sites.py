@@ -41,7 +41,7 @@ class Site(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def host_of(text: str) -> str | None:
-    """A name or a URL as a host in its one form: lower case, ASCII, and with no `www.`."""
+    """A name or a URL as a host in canonical form: lower case, ASCII, and with no `www.`."""
     try:
         host = urlsplit(text.strip() if "//" in text else f"//{text.strip()}").hostname or ""
         host = host.encode("idna").decode().removeprefix("www.").removesuffix(".")
@@ -74,7 +74,7 @@ def every(db: Db) -> list[Site]:
 
 
 def lock(db: Db, ids: Collection[int]) -> set[int]:
-    """Whoever changes a site's counts holds this. Returns the sites that still exist."""
+    """Lock sites before changing their counts. Returns those that still exist."""
     sql = """
     SELECT id FROM {counter}sites WHERE id IN (SELECT CAST(key AS bigint) FROM {pairs})
     ORDER BY id {locked}

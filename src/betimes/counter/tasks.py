@@ -1,8 +1,8 @@
-"""The app that workers load. `betimes worker betimes.counter.tasks` adds one."""
+"""The app that workers load. `betimes worker betimes.counter.tasks` starts a further worker."""
 
 from betimes import App
-from betimes.counter.engine import Engine
-from betimes.counter.settings import published
+from betimes.counter.config import from_environment
+from betimes.counter.jobs import CounterJobs
 
-app = App()
-engine = Engine(app, published().retain)
+app, config = App(), from_environment()
+jobs = CounterJobs(app, config.retain_days)

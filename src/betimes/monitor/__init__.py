@@ -1,1 +1,1 @@
-"""What operators see: what workers report, and what is counted in the store."""
+"""Monitoring: the statuses and tallies that workers report, and counts of the stored jobs."""

@@ -15,7 +15,7 @@ ON_HOLD = "On hold"
 
 LATE = SECOND
 HANGING = 5 * SECOND
-"""A receiver that takes this long is pointed out even if no job is late for it."""
+"""A receiver that has not answered for this long is shown even if no job is late."""
 
 FULL = 0.8
 """The share of its workers, or of its rate, at which a task counts as using all of it."""

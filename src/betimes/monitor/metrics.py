@@ -23,7 +23,7 @@ from betimes.webhooks import RESULTS
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 STATES = ("scheduled", "paused", "running", "failed")
 BOUNDS = {n * 10**power for power in range(1, 8) for n in (10, 25, 50)}
-"""Those of the tallies' bounds that are given out: from 0.1 ms to 500 s."""
+"""The tallies' bounds that become histogram buckets: from 0.1 ms to 500 s."""
 
 
 class Metrics(Collector):

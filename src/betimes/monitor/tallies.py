@@ -21,7 +21,7 @@ BUCKETS = (*(f"late:{bound}" for bound in BOUNDS), "late:more")
 LATENESS = "lateness"
 OUTCOMES = ("done", "retry", "failed")
 WEBHOOK = "webhook:"
-"""Followed by what became of a delivery."""
+"""The prefix of the tallies of deliveries. The result follows, as in "webhook:2xx"."""
 
 
 class Period(NamedTuple):

@@ -79,7 +79,7 @@ def column_names(connection: sa.Connection, table: sa.TableClause) -> list[str]:
 
 
 def storable(text: str | None) -> str | None:
-    """Text that all three accept: with no NUL, and with bytes that were not UTF-8 as `\\xff`."""
+    """Text that every database accepts: no NUL, and bytes that were not UTF-8 as `\\xff`."""
     if text is None:
         return None
     raw = text.replace("\0", "\ufffd").encode(errors="surrogateescape")

@@ -1,4 +1,4 @@
-"""What ends a run. Trouble with a single page does not: it goes in that page's row."""
+"""The error that ends a run. A single page's error does not: it goes in that page's row."""
 
 from betimes import BetimesError
 

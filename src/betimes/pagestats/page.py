@@ -41,4 +41,4 @@ class Page(Struct, frozen=True):
 
 
 class BadPage(Exception):
-    """Why a page has no statistics: one word for the kind of trouble, a colon, and the details."""
+    """Why a page has no statistics: one word for the kind of error, a colon, and the details."""

@@ -1,4 +1,4 @@
-"""One run: plan it, then send the pages through the four stages."""
+"""One run: list the work, then send the pages through the four stages."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -13,8 +13,8 @@ from betimes.pagestats.errors import PagestatsError
 from betimes.pagestats.files import Files
 from betimes.pagestats.page import Entry, Page
 from betimes.pagestats.parse import memory_limit, parse
-from betimes.pagestats.plan import make_plan
 from betimes.pagestats.sources import Source, open_source
+from betimes.pagestats.worklist import open_worklist
 
 Workers = int | Literal["auto"]
 
@@ -25,7 +25,7 @@ _PAGES_WAITING = 32
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class Arguments:
     """The command's arguments. Their defaults and meanings are with the command."""
 
     source: str
@@ -43,7 +43,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Summary:
     destination: str
     measured: int
     failed: int
@@ -52,56 +52,56 @@ class Outcome:
     report: Report
 
 
-def run(settings: Settings) -> Outcome:
-    database = Database(settings.out, "--out")
-    source = open_source(settings.source, settings.table, settings.root)
+def run(arguments: Arguments) -> Summary:
+    database = Database(arguments.out, "--out")
+    source = open_source(arguments.source, arguments.table, arguments.root)
     if source.name.lower() == f"table page_stats of {database.name}".lower():
         raise PagestatsError("--table page_stats is the table that this run would write")
     # The source is listed first, so that a bad one leaves the destination as it was.
-    with make_plan(source) as plan:
-        destination = Destination(database, plan.has_text_ids)
+    with open_worklist(source) as worklist:
+        destination = Destination(database, worklist.has_text_ids)
         with database.connect() as connection:
-            destination.claim(connection, source.name, settings.fresh)
-            plan.compare(destination.stored(connection))
-            for ids in plan.gone():
+            destination.claim(connection, source.name, arguments.fresh)
+            worklist.compare(destination.stored(connection))
+            for ids in worklist.gone():
                 destination.remove(ids, connection)
-        stages = _stages(settings, source, database, destination)
-        report = stages.run(plan.entries(), progress=not settings.quiet, total=plan.total)
+        stages = _stages(arguments, source, database, destination)
+        report = stages.run(worklist.entries(), progress=not arguments.quiet, total=worklist.total)
     measured, failed = destination.measured, destination.failed
-    unchanged = plan.total - measured - failed
-    return Outcome(database.name, measured, failed, unchanged, destination.removed, report)
+    unchanged = worklist.total - measured - failed
+    return Summary(database.name, measured, failed, unchanged, destination.removed, report)
 
 
 def _stages(
-    settings: Settings, source: Source, database: Database, destination: Destination
+    arguments: Arguments, source: Source, database: Database, destination: Destination
 ) -> Pipeline[Entry, None]:
     return (
         Pipeline[Entry]()
         .batch(ROWS_PER_READ, name="batch-ids", buffer=ROWS_PER_READ)
         .flat_map(
-            source.rows, name="rows", workers=settings.rows_workers, setup=source.connect, buffer=2
+            source.rows, name="rows", workers=arguments.rows_workers, setup=source.connect, buffer=2
         )
         .flat_map(
-            Files(source.root, settings.max_bytes).load,
+            Files(source.root, arguments.max_bytes).load,
             name="files",
-            workers=settings.files_workers,
+            workers=arguments.files_workers,
             buffer=ROWS_PER_READ,
         )
         .map(
             parse,
             name="parse",
-            workers=settings.parse_workers,
+            workers=arguments.parse_workers,
             mode="process",
-            setup=partial(memory_limit, settings.max_bytes),
+            setup=partial(memory_limit, arguments.max_bytes),
             buffer=_PAGES_WAITING,
-            timeout=settings.timeout,
-            on_error=partial(as_failed_page, settings.timeout),
+            timeout=arguments.timeout,
+            on_error=partial(as_failed_page, arguments.timeout),
         )
         .batch(ROWS_PER_WRITE, within=0.5, name="batch-rows", buffer=_PAGES_WAITING)
         .map(
             destination.write,
             name="write",
-            workers=settings.write_workers,
+            workers=arguments.write_workers,
             setup=database.connect,
             buffer=2,
         )

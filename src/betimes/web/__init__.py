@@ -1,1 +1,1 @@
-"""What the dashboard and the counter's pages share: their look, their charts and signing in."""
+"""What the dashboard and the counter's pages share: their style, their charts and signing in."""

@@ -1,7 +1,7 @@
 """Signing in with a token. The cookie names a session, which is kept until it ends.
 
 A browser sends a host's cookies to all its ports. So each session has a cookie with a name of its
-own, and a server goes by those that its token signed and its store knows.
+own, and a server accepts only those that its token signed and its store knows.
 """
 
 import hmac
@@ -25,7 +25,7 @@ class Sessions(Protocol):
     """The sessions that have not been signed out, where every node finds them."""
 
     def add(self, id: str, until: int) -> None:
-        """It may be forgotten after `until`, which is in Unix seconds."""
+        """The session may be forgotten after `until`, which is in Unix seconds."""
 
     def has(self, id: str) -> bool: ...
 
@@ -40,7 +40,7 @@ class _Cookie(NamedTuple):
 
 
 class Visitor(NamedTuple):
-    """Whoever made a request. Another site can make a browser post, but cannot read a proof."""
+    """Whoever made a request. A proof is a CSRF token, which another site cannot read."""
 
     proofs: list[str]
     """For forms to send back: one for each session, newest first."""
@@ -50,12 +50,12 @@ class Visitor(NamedTuple):
     def is_admitted(self) -> bool:
         return self.has_token or bool(self.proofs)
 
-    def has_meant(self, proof: str) -> bool:
+    def has_proof(self, proof: str) -> bool:
         return self.has_token or any(_same(proof, each) for each in self.proofs)
 
 
 class Access:
-    """Its methods may wait for the store."""
+    """Checks tokens and sessions. Its methods may block on the store."""
 
     def __init__(self, token: str, sessions: Sessions, prefix: str, path: str | None) -> None:
         """`prefix` begins each cookie's name. With no `path`, the cookie is for the folder of the
@@ -96,7 +96,7 @@ class Access:
             response.set_cookie(cookie.name, "", 0, path=self._path)
 
     def _cookies(self, request: Request) -> list[_Cookie]:
-        """Those of any server of this kind on the host, newest first."""
+        """The session cookies with this prefix, from any server on the host, newest first."""
         found = [
             _Cookie(int(parts[1]), name, parts[2], parts[3])
             for name, value in request.cookies.items()

@@ -11,7 +11,7 @@ from starlette.responses import Response
 HERE = Path(__file__).parent
 STYLE = HERE / "static/style.css"
 
-GUARDED = {
+SECURITY_HEADERS = {
     "content-security-policy": "default-src 'none'; style-src 'self'; script-src 'self'; "
     "connect-src 'self'; img-src 'self' data:; form-action 'self'; frame-ancestors 'none'; "
     "base-uri 'none'",
@@ -19,11 +19,14 @@ GUARDED = {
     "referrer-policy": "same-origin",
     "cache-control": "no-store",
 }
-_SHARED = {"cache-control": "public, max-age=3600", "cross-origin-resource-policy": "cross-origin"}
+_STATIC_HEADERS = {
+    "cache-control": "public, max-age=3600",
+    "cross-origin-resource-policy": "cross-origin",
+}
 
 
 class Templates:
-    """Those of one folder, and the shared ones. Every value is escaped."""
+    """The templates of one folder, and those that all pages share. Every value is escaped."""
 
     def __init__(self, folder: Path, **filters: Callable[..., object]) -> None:
         self._environment = jinja2.Environment(
@@ -35,17 +38,19 @@ class Templates:
         )
         self._environment.filters.update(filters, number="{:,}".format)
 
-    def render(self, name: str, /, **facts: Any) -> str:
-        return self._environment.get_template(name).render(facts)
+    def render(self, name: str, /, **values: Any) -> str:
+        return self._environment.get_template(name).render(values)
 
-    def page(self, name: str, status: int = 200, /, **facts: Any) -> Response:
+    def page(self, name: str, status: int = 200, /, **values: Any) -> Response:
         challenge = {"www-authenticate": "Bearer"} if status == 401 else {}
-        return Response(self.render(name, **facts), status, GUARDED | challenge, "text/html")
+        return Response(
+            self.render(name, **values), status, SECURITY_HEADERS | challenge, "text/html"
+        )
 
 
 def static(path: Path) -> Callable[[Request], Awaitable[Response]]:
     kind = {".css": "text/css", ".js": "text/javascript"}[path.suffix]
-    response = Response(path.read_bytes(), 200, _SHARED, kind)
+    response = Response(path.read_bytes(), 200, _STATIC_HEADERS, kind)
 
     async def serve(request: Request) -> Response:
         return response

@@ -19,7 +19,7 @@ from betimes.webhooks.addresses import Address
 MAX_RESPONSE = 65_536
 
 # Shorter than the 5 s after which common servers drop an idle connection.
-_KEEP_ALIVE = 4
+_KEEP_ALIVE_SECONDS = 4
 _HEADERS = {
     "content-type": "application/json",
     "user-agent": "Betimes",
@@ -57,7 +57,7 @@ class Connections:
         self._opened: set[Address] = set()
         self._refused: set[Address] = set()
         connector = aiohttp.TCPConnector(
-            limit=0, keepalive_timeout=_KEEP_ALIVE, socket_factory=self._open_socket
+            limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS, socket_factory=self._open_socket
         )
         # aiohttp has no public way to see an answer that it could not parse.
         recorder: type[ResponseHandler] = _Recorder
@@ -109,7 +109,7 @@ class Connections:
         raise error
 
     def _open_socket(self, found: tuple[Any, ...]) -> socket.socket:
-        """The guard. It sees the very address that is about to be connected to."""
+        """Check the resolved address that is about to be connected to, so DNS cannot mislead."""
         family, kind, protocol, _, (text, *_) = found
         if self._refusal([address := ip_address(text)]):
             self._refused.add(address)

@@ -17,13 +17,13 @@ from betimes.webhooks import addresses, signing
 from betimes.webhooks.connections import Answer, Connections, NotHttp, Refused
 from betimes.webhooks.hosts import Policy
 
-TIMEOUT = 15
-QUOTED = 200
+TIMEOUT_SECONDS = 15
+QUOTED_CHARACTERS = 200
 """How many characters of a receiver's answer an error repeats."""
 
 
 class Sender:
-    """What all deliveries share, as the store last had it."""
+    """What all deliveries share: the store's id, secrets and host policy, as last read."""
 
     def __init__(self, store: Store, count: Callable[[str], None]) -> None:
         """`count` is told the result of each delivery."""
@@ -47,13 +47,13 @@ class Origin:
     """The deliveries to one scheme, host and port. Use it on one event loop."""
 
     def __init__(self, sender: Sender, origin: str, *, is_trusted: bool) -> None:
-        """A trusted origin is the operator's choice, so only a withdrawal keeps it out of reach."""
+        """A trusted origin is the operator's choice, so it is refused only if withdrawn."""
         self._sender = sender
         self._url = URL(origin)
         self._is_trusted = is_trusted
         self._policy = sender.policy
         self._pools: dict[str | None, Connections] = {}
-        """By the jobs' own rules, so that no job borrows a connection that it could not open."""
+        """One for each `allowed_hosts`, so that no job reuses a connection that it may not open."""
 
     async def deliver(self, claim: Claim) -> dict[str, int]:
         if self._policy is not self._sender.policy:
@@ -65,7 +65,7 @@ class Origin:
             result = f"{min(status // 100, 5)}xx" if status >= 200 else result
         except TimeoutError:
             result = "timeout"
-            raise Retry(reason=f"{self._url} did not answer within {TIMEOUT} s") from None
+            raise Retry(reason=f"{self._url} did not answer within {TIMEOUT_SECONDS} s") from None
         except Refused as refusal:
             result = "refused"
             raise Fail(str(refusal)) from None
@@ -106,7 +106,7 @@ class Origin:
         message_id = f"msg_{sender.store_id}_{claim.id}{stamp}"
         headers = signing.signed_headers(sender.secrets, message_id, sender.clock.now(), body)
         url = addresses.as_written(claim.url or "")
-        return await self._pool(claim.allowed_hosts).post(url, body, headers, TIMEOUT)
+        return await self._pool(claim.allowed_hosts).post(url, body, headers, TIMEOUT_SECONDS)
 
     def _pool(self, allowed_hosts: str | None) -> Connections:
         if (pool := self._pools.get(allowed_hosts)) is None:
@@ -119,12 +119,14 @@ class Origin:
 
 def _quote(answer: bytes, claim: Claim) -> str:
     # Masked before it is cut, or the start of a secret could be left.
-    text = without_secrets(answer[: 5 * QUOTED].decode(errors="replace"), claim.url or "")
-    return repr(text[:QUOTED])
+    text = without_secrets(
+        answer[: 5 * QUOTED_CHARACTERS].decode(errors="replace"), claim.url or ""
+    )
+    return repr(text[:QUOTED_CHARACTERS])
 
 
 def seconds_asked(retry_after: str, now: float) -> float:
-    """The wait that a `Retry-After` header asks for, up to a day. Nonsense asks for none."""
+    """The wait that a `Retry-After` header asks for, up to a day. 0 if it is malformed."""
     try:
         if retry_after.isdecimal():
             seconds = float(retry_after)

@@ -24,7 +24,7 @@ WITHDRAWN = "withdrawn_hosts"
 class Policy:
     allowed: tuple[Rule, ...] = ()
     withdrawn: tuple[Rule, ...] = ()
-    """These beat every rule that allows, and hold for public addresses too."""
+    """These override every rule that allows, and apply to public addresses too."""
 
     @classmethod
     def of(cls, settings: Mapping[str, str | None]) -> "Policy":
@@ -68,7 +68,7 @@ class Policy:
 
 
 class StoredPolicy:
-    """A store's policy, for those who accept jobs. A flood of jobs costs the store little."""
+    """A store's policy, cached briefly so that a flood of new jobs costs the store little."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -79,7 +79,7 @@ class StoredPolicy:
         is_fresh = time.monotonic() - self._read_at < FRESH_SECONDS
         if is_fresh and self._policy.refusal(own, url) is None:
             return None
-        # Nobody is refused from memory, since the host may have been allowed a moment ago.
+        # A refusal is never based on the cache, since the host may have been allowed a moment ago.
         self._policy = Policy.of(self._store.settings())
         self._read_at = time.monotonic()
         return self._policy.refusal(own, url)

@@ -4,13 +4,13 @@ from pathlib import Path
 
 from betimes.counter import sites
 from betimes.counter.database import MIGRATIONS
-from betimes.counter.engine import Engine
+from betimes.counter.jobs import CounterJobs
 from tests.counter.test_fold import add, view
 from tests.support.formats import save
 
 
 def fill(app):
-    engine = Engine(app)
+    engine = CounterJobs(app)
     with engine.database.write() as db:
         shop = sites.add(db, "shop.example", timezone="Asia/Almaty", block=["spam.example"])
     add(engine, [view(shop, 1, page="/é")])

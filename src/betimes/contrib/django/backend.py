@@ -79,14 +79,14 @@ class BetimesBackend(framework.BaseTaskBackend):
 
     def add_to(self, app: App, task: Any, queue: str) -> str:
         """Make a task one of the app's, for one queue, and return its name there."""
-        # With no list of queues a worker cannot know their names, so all are one.
+        # With no QUEUES setting a worker cannot know the queues' names, so all share one task.
         is_apart = self.queues and queue != framework.base.DEFAULT_TASK_QUEUE_NAME
         name = f"{task.module_path}@{queue}" if is_apart else str(task.module_path)
         if name not in app.tasks:
             own = self.options.get("TASKS", {}).get(task.module_path, {})
             options = self.options.get("DEFAULTS", {}) | own
             if queue != task.queue_name:
-                # Or it would tick once for each queue.
+                # Only its own queue gets the schedule, or it would run once for each queue.
                 options = {n: value for n, value in options.items() if n not in _OF_SCHEDULE}
             suffix = name.removeprefix(task.module_path)
             # A bare string is left for the task's own check to refuse.

@@ -12,7 +12,7 @@ _PARTS = {"USER": "user", "PASSWORD": "password", "HOST": "host", "PORT": "port"
 
 
 def address(alias: str) -> str:
-    """Ask each time, because a test run changes the database's name."""
+    """Not cached, because a test run changes the database's name."""
     connection = connections[alias]
     if connection.vendor == "sqlite":
         if (file := sqlite_file(alias)) is None:
@@ -62,7 +62,7 @@ def _url(given: dict[str, Any]) -> str:
 
 
 def drop_stale(*, checks: bool) -> None:
-    """As Django does around a request. A worker may idle for long, so it also `checks` the rest."""
+    """Close old connections, as Django does around a request. `checks` also pings the others."""
     reset_queries()
     for connection in connections.all(initialized_only=True):
         if not connection.in_atomic_block:

@@ -39,7 +39,7 @@ def app_for(backend: BetimesBackend, queues: Collection[str]) -> App:
 
 
 def _own_modules() -> Iterator[str]:
-    """Those that import the framework, in the applications that are the project's own."""
+    """The modules of the project's own applications that import the tasks framework."""
     for config in apps.get_app_configs():
         if {"site-packages", "dist-packages"}.isdisjoint((folder := Path(config.path)).parts):
             for file in sorted(folder.rglob("*.py")):
@@ -55,7 +55,7 @@ def _loaded() -> list[Any]:
     found: dict[str, Any] = {}
     for name, module in list(sys.modules.items()):
         for value in list(getattr(module, "__dict__", {}).values()):
-            # Not `isinstance`, which would wake every lazy object.
+            # Not `isinstance`, which would evaluate every lazy object.
             if issubclass(type(value), base.Task) and value.func.__module__ == name:
                 found.setdefault(value.module_path, value)
     return list(found.values())

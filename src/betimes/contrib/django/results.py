@@ -25,7 +25,7 @@ _CLASS = re.compile(r"^([\w.<>]+)(?::|$)", re.M)
 
 
 class Call(msgspec.Struct):
-    """A job's payload. A tick of `cron` has only the defaults."""
+    """A job's payload. A job that `cron` added has only the defaults."""
 
     args: list[Any] = []
     kwargs: dict[str, Any] = {}
@@ -63,7 +63,7 @@ def result_of(declared: Any, record: Record) -> Any:
 
 
 def amend(result: Any, **fields: object) -> Any:
-    # It is frozen, and Django's own backends change it in this way.
+    # A TaskResult is frozen, and Django's own backends change it in this way.
     for name, value in fields.items():
         object.__setattr__(result, name, value)
     return result

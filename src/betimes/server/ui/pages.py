@@ -32,7 +32,7 @@ from betimes.web.access import Access, read_form
 from betimes.web.rendering import STYLE, Templates, static
 
 HERE = Path(__file__).parent
-PAGE = 50
+PAGE_SIZE = 50
 MAX_COUNTED = 10_000
 NOTICE_LIFETIME = 15 * SECOND
 MAX_SHOWN = 50_000
@@ -93,7 +93,7 @@ class Dashboard:
                 return self._ask_to_sign_in(request)
             request.scope["proof"] = visitor.proofs[0] if visitor and visitor.proofs else None
             given = await read_form(request) if is_post else request.query_params
-            if visitor and is_post and not visitor.has_meant(given.get("proof", "")):
+            if visitor and is_post and not visitor.has_proof(given.get("proof", "")):
                 raise HTTPException(403, "That form was not this page's, so nothing was changed.")
             return await asyncio.to_thread(view, request, given)
 
@@ -142,7 +142,7 @@ class Dashboard:
         search = listing.read(query)
         where = queries.check_search(**search)
         before = _number("before", query["before"]) if "before" in query else MAX_ID
-        records, cursor = queries.page(self._client, where, PAGE, max(before, 1))
+        records, cursor = queries.page(self._client, where, PAGE_SIZE, max(before, 1))
         # A full count may take seconds, so it is made only when asked for, and is not redrawn.
         most = MAX_ID if "count" in query else MAX_COUNTED
         can_retry = records and controls.can_retry_all(where)

@@ -46,7 +46,7 @@ class RetryGroup(NamedTuple):
 
 
 def groups(counts: JobCounts) -> list[RetryGroup]:
-    """The worst first."""
+    """Those that keep failing come first, and then the largest."""
     found = [
         RetryGroup(queue, each, grouped(each.errors)) for queue, each in counts.retrying.items()
     ]

@@ -1,9 +1,9 @@
 // Keeps a page's countdowns running, and its `data-live` parts as the server would now draw them.
 
-const REFRESH = 2000;
-// A page that is slow to make waits this many times as long before it is asked for again.
-const REST = 5;
-const TIMEOUT = 15000;
+const REFRESH_MS = 2000;
+// The pause after a slow refresh is this many times as long as that refresh took.
+const PAUSE_FACTOR = 5;
+const TIMEOUT_MS = 15000;
 const UNITS = [["d", 86400], ["h", 3600], ["m", 60], ["s", 1]];
 
 const toggle = document.getElementById("is-live");
@@ -11,7 +11,7 @@ const stale = document.getElementById("stale");
 const parts = [...document.querySelectorAll("[data-live]")];
 let submittedAt = -Infinity;
 
-// The store's clock decides, and this machine's may be wrong.
+// Countdowns follow the store's clock, since the browser's may be wrong.
 const skewOf = (page) => page.querySelector("meta[name=now]").content - Date.now();
 let skew = skewOf(document);
 
@@ -49,7 +49,7 @@ function patch(node, fresh) {
   patchChildren(node, fresh);
 }
 
-// A node stands for a fresh one of the same kind and identity. Equals are paired in order.
+// An old node is reused for a fresh one with the same identity. Ties are paired in order.
 function identity(node) {
   const names = ["id", "data-key", "name"].map((name) => node.getAttribute?.(name));
   return JSON.stringify([node.nodeName, ...names]);
@@ -82,11 +82,11 @@ function isSelected(part) {
 }
 
 // While a form is on its way, a redraw could put another button under the pointer.
-const isLive = () => toggle.checked && !document.hidden && performance.now() - submittedAt > TIMEOUT;
+const isLive = () => toggle.checked && !document.hidden && performance.now() - submittedAt > TIMEOUT_MS;
 
 async function refresh() {
   try {
-    const answer = await fetch(location.href, { signal: AbortSignal.timeout(TIMEOUT) });
+    const answer = await fetch(location.href, { signal: AbortSignal.timeout(TIMEOUT_MS) });
     const page = new DOMParser().parseFromString(await answer.text(), "text/html");
     if (!isLive()) return;
     if (answer.status === 401) return location.assign(location.href);
@@ -114,10 +114,10 @@ addEventListener("pageshow", (event) => event.persisted && location.reload());
 if (parts.length) {
   toggle.parentElement.hidden = false;
   setInterval(() => toggle.checked && tick(), 250);
-  for (let pause = REFRESH; ; ) {
+  for (let pause = REFRESH_MS; ; ) {
     await new Promise((resolve) => setTimeout(resolve, pause));
     const began = performance.now();
     if (isLive()) await refresh();
-    pause = Math.min(Math.max(REFRESH, REST * (performance.now() - began)), TIMEOUT);
+    pause = Math.min(Math.max(REFRESH_MS, PAUSE_FACTOR * (performance.now() - began)), TIMEOUT_MS);
   }
 }

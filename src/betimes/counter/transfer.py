@@ -4,7 +4,7 @@ from betimes.counter.database import Database, Db, as_json
 from betimes.counter.errors import CounterError
 
 TABLES = ("sites", "rollups", "salts", "visitors", "imports", "settings")
-AT_ONCE = 500
+BATCH_ROWS = 500
 
 _IS_OCCUPIED = """
 SELECT 1 FROM {counter}sites
@@ -15,7 +15,7 @@ _SET_LAST_SITE = "SELECT setval(pg_get_serial_sequence('{counter}sites', 'id'), 
 
 
 def copy(source: Database, destination: Database, origin: str) -> None:
-    """All or nothing. It replaces an earlier copy of the same `origin`, whose move then failed."""
+    """All or nothing. It replaces a copy of the same `origin` that a failed move left."""
     if not source.exists():
         return
     with source.read() as old, destination.write() as new:
@@ -31,5 +31,5 @@ def copy(source: Database, destination: Database, origin: str) -> None:
 def _copy_table(old: Db, new: Db, table: str) -> None:
     new.change(f"DELETE FROM {table}")
     rows = f"SELECT * FROM json_populate_recordset(CAST(NULL AS {table}), CAST(? AS json))"
-    for batch in old.batches(f"SELECT * FROM {table}", AT_ONCE):
+    for batch in old.batches(f"SELECT * FROM {table}", BATCH_ROWS):
         new.change(f"INSERT INTO {table} OVERRIDING SYSTEM VALUE {rows}", as_json(batch))

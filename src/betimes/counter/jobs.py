@@ -1,4 +1,4 @@
-"""The counter's tasks, on an app."""
+"""The counter's two tasks. Hits are spooled as jobs of one, which folds them into the reports."""
 
 import logging
 import time
@@ -8,7 +8,7 @@ from contextlib import suppress
 import msgspec
 
 from betimes import App, current_connection
-from betimes.counter import tidying
+from betimes.counter import cleanup
 from betimes.counter.database import Database, Db
 from betimes.counter.fold import fold
 from betimes.counter.hits import Hit
@@ -17,7 +17,7 @@ log = logging.getLogger("betimes")
 
 FOLD, TIDY = "counter.fold", "counter.tidy"
 HITS_PER_JOB = 250
-BEAT = 0.75
+FOLD_INTERVAL_SECONDS = 0.75
 """Spooled jobs fall due together, this often. One claim and one fold then serve them all."""
 
 _HITS = msgspec.json.Decoder(list[Hit])
@@ -25,11 +25,11 @@ _RECORDS = msgspec.json.Decoder(list[msgspec.Raw])
 _HIT = msgspec.json.Decoder(Hit)
 
 
-class Engine:
-    def __init__(self, app: App, retain: int | None = None) -> None:
+class CounterJobs:
+    def __init__(self, app: App, retain_days: int | None = None) -> None:
         self.app = app
         self.database = Database(app)
-        self._retain = retain
+        self._retain_days = retain_days
         # However long folding fails, a spooled hit is never given up.
         self._task = app.task(
             name=FOLD,
@@ -48,15 +48,15 @@ class Engine:
         """When this returns, the hits are on disk."""
         # A delay and not a time, since this machine's clock may not be the store's. The margin
         # keeps a later job from being due before an earlier, which would wake the workers.
-        left = BEAT - time.time() % BEAT
-        task = self._task.using(delay=left + (BEAT - left) / 100)
+        left = FOLD_INTERVAL_SECONDS - time.time() % FOLD_INTERVAL_SECONDS
+        task = self._task.using(delay=left + (FOLD_INTERVAL_SECONDS - left) / 100)
         self.app.enqueue_many(
             task.prepare(msgspec.Raw(msgspec.json.encode(hits[start : start + HITS_PER_JOB])))
             for start in range(0, len(hits), HITS_PER_JOB)
         )
 
     def backlog_age(self) -> float:
-        """Seconds since the oldest hit that is not yet in the reports."""
+        """The age in seconds of the oldest hit that is not yet in the reports."""
         job = self.app.jobs.oldest(task=FOLD)
         return 0 if job is None else max((self.app.now() - job.created_at).total_seconds(), 0)
 
@@ -64,16 +64,16 @@ class Engine:
         self.app.tasks[TIDY].using(key=TIDY, if_exists="keep", lane=f"cron:{TIDY}").enqueue()
 
     def tidy(self) -> None:
-        tidying.tidy(self.database, self._retain, is_spool_behind=self.backlog_age() > 3_600)
+        cleanup.tidy(self.database, self._retain_days, is_spool_behind=self.backlog_age() > 3_600)
 
     def _fold(self, jobs: list[msgspec.Raw]) -> None:
-        hits = [hit for job in jobs for hit in _sound(job)]
+        hits = [hit for job in jobs for hit in _undamaged(job)]
         self.database.prepare()
         fold(Db(current_connection()), hits)
 
 
-def _sound(job: msgspec.Raw) -> list[Hit]:
-    """A damaged record must not take other hits with it."""
+def _undamaged(job: msgspec.Raw) -> list[Hit]:
+    """A job's hits. A damaged one is left out, so that the others are still counted."""
     with suppress(msgspec.ValidationError):
         return _HITS.decode(job)
     hits = []

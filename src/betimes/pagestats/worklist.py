@@ -24,7 +24,7 @@ CREATE INDEX stored_key ON stored (key);
 """
 
 
-class Plan:
+class Worklist:
     def __init__(self, source: Source, scratch: sqlite3.Connection) -> None:
         self._source = source
         self._scratch = scratch
@@ -37,7 +37,7 @@ class Plan:
             self.total += added.rowcount
             self.has_text_ids |= isinstance(ref, str)
         if not self.total:
-            # More likely a slip or an unmounted disk than a wish to delete every row.
+            # More likely a typo or an unmounted disk than a wish to delete every row.
             wanted = "rows" if source.has_ids else ".html or .htm files"
             raise PagestatsError(f"{source.name} has no {wanted}")
 
@@ -72,13 +72,13 @@ class Plan:
 
 
 @contextmanager
-def make_plan(source: Source) -> Iterator[Plan]:
+def open_worklist(source: Source) -> Iterator[Worklist]:
     # With no name, SQLite unlinks the file as it opens it, so even kill -9 leaves nothing behind.
     # The pipeline reads `entries` on a thread of its own, while this one waits for it.
     with closing(sqlite3.connect("", check_same_thread=False)) as scratch:
         try:
             scratch.executescript(_SCHEMA)
-            yield Plan(source, scratch)
+            yield Worklist(source, scratch)
         except sqlite3.OperationalError as error:
             raise PagestatsError(
                 f"cannot keep the list of pages in a temporary file: {error}; "

@@ -8,7 +8,7 @@ from betimes.counter.database import Database
 from betimes.counter.fold import REPORTS, TOTAL
 from betimes.counter.sites import Site
 
-# Each table's key after the site, and how many rows a transaction takes.
+# For each table, the columns of its key that follow `site`, and the rows to delete at a time.
 _STEPS = {
     "visitors": ("day, visitor", 2_000),
     "rollups": ("report, day", 50),
@@ -17,24 +17,27 @@ _STEPS = {
 }
 
 
-def tidy(database: Database, retain: int | None, *, is_spool_behind: bool = False) -> None:
-    """`retain` is the days of detail to keep, today among them."""
+def tidy(database: Database, retain_days: int | None, *, is_spool_behind: bool = False) -> None:
+    """Erase expired salts, their visitors, and details older than `retain_days`, counting today."""
     with database.write() as db:
         if db.is_sqlite:
             db.rows("PRAGMA secure_delete = ON")
-        db.change("DELETE FROM {counter}salts WHERE used_at < ?", int(time.time()) - salts.LIFE)
+        db.change(
+            "DELETE FROM {counter}salts WHERE used_at < ?",
+            int(time.time()) - salts.LIFETIME_SECONDS,
+        )
         every = sites.every(db)
     for site in every:
         # Hits that are still spooled need their day's visitors, or would count them again.
         if not is_spool_behind:
             _forget_visitors(database, site)
-        if retain is not None:
-            first = (site.today() - timedelta(days=retain - 1)).isoformat()
+        if retain_days is not None:
+            first = (site.today() - timedelta(days=retain_days - 1)).isoformat()
             details = tuple(report for report in REPORTS if report != TOTAL)
             _delete(database, "rollups", site, f"report IN {details} AND day < ?", first)
 
 
-def remove(database: Database, site: Site) -> None:
+def remove_site(database: Database, site: Site) -> None:
     """The site's own row goes last, so that a removal that is cut short can be run again."""
     for table in _STEPS:
         _delete(database, table, site, "true")

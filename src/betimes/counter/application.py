@@ -7,7 +7,7 @@ from starlette.types import Receive, Scope, Send
 
 from betimes.counter import agents
 from betimes.counter.collector import Collector
-from betimes.counter.engine import Engine
+from betimes.counter.jobs import CounterJobs
 from betimes.counter.pages import Pages
 from betimes.web.uploads import STALLED, Uploads
 
@@ -31,14 +31,14 @@ _START = {
 _BODY = {"type": "http.response.body", "body": GIF}
 
 
-class Web:
+class CounterApplication:
     def __init__(
-        self, engine: Engine, token: str, trusted: Sequence[str] = (), mmdb: str | None = None
+        self, jobs: CounterJobs, token: str, trusted: Sequence[str] = (), mmdb: str | None = None
     ) -> None:
         agents.parser()
-        self._collector = Collector(engine, trusted, mmdb)
+        self._collector = Collector(jobs, trusted, mmdb)
         self._pages = Uploads(
-            Pages(engine, self._collector.proxies, token).application(),
+            Pages(jobs, self._collector.proxies, token).application(),
             PlainTextResponse(STALLED, 408, {"connection": "close"}),
         )
 
