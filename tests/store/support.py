@@ -1,13 +1,18 @@
-import msgspec
+import shutil
+import subprocess
+from pathlib import Path
+
 from msgspec.structs import replace
 
 from betimes.model.clock import HOUR, SECOND
 from betimes.store import ClaimRequest, NewJob
-from betimes.tasks.cron import Plan, Schedule
 from tests.support.clocks import START
+from tests.support.connections import is_file
+from tests.support.databases import postgresql_program
 
 NOW = START * SECOND
 FAR = 2**62
+FORMATS = Path(__file__).parent / "formats"
 
 
 def job(delay=0, **fields):
@@ -35,9 +40,14 @@ def peer(store, worker):
     return next(peer for peer in store.workers() if peer.id == worker)
 
 
-def assert_has_lanes_holds_and_schedules(app):
-    """What `formats/make.py` saves from SQLite format 3 and PostgreSQL format 2 on."""
-    assert [job.key for job in app.jobs.list(lane="a", state="scheduled")] == ["scheduled"]
-    assert list(app.holds()) == ["tick"]
-    plan = msgspec.json.decode(app.client.store.settings()["cron:tick"], type=Plan)
-    assert plan.schedule == Schedule("0 0 1 1 *", "Europe/Helsinki", "latest")
+def load(fixture, db):
+    """Make `db`, a file's path or a URL, a copy of a saved store."""
+    if is_file(db):
+        shutil.copy(fixture, db)
+    else:
+        psql = [postgresql_program("psql"), "-qv", "ON_ERROR_STOP=1", "-f", fixture, db]
+        subprocess.run(psql, check=True)
+
+
+def load_first_release(db):
+    load(FORMATS / ("0004.sqlite" if is_file(db) else "0003.sql"), db)

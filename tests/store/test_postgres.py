@@ -3,7 +3,6 @@ import sys
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
 
 import psycopg
 import pytest
@@ -14,11 +13,9 @@ from betimes.store import ClaimRequest, apply
 from betimes.store.postgres import database, schema
 from betimes.store.postgres.clock import DatabaseClock
 from betimes.store.rules import controls
-from tests.store.support import assert_has_lanes_holds_and_schedules
+from tests.store.support import load_first_release
 from tests.support import eventually
-from tests.support.databases import PASSWORD, postgresql_program, query
-
-FORMATS = sorted((Path(__file__).parent / "formats").glob("*.sql"))
+from tests.support.databases import PASSWORD, query
 
 
 def noop_on(app):
@@ -51,7 +48,7 @@ def test_a_migration_is_whole_or_nothing_and_does_not_queue_behind_a_dump(
 ):
     job = noop_on(App(url)).enqueue()
     step, extra = tmp_path / "9999.sql", "ALTER TABLE betimes.jobs ADD extra text;"
-    monkeypatch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, step])
+    monkeypatch.setitem(schema.MIGRATIONS.files, schema.MIGRATIONS.latest + 1, step)
     step.write_text(f"{extra} DROP TABLE nonsense;")
     with pytest.raises(StoreError, match="nonsense"):
         App(url).jobs.count()
@@ -64,36 +61,9 @@ def test_a_migration_is_whole_or_nothing_and_does_not_queue_behind_a_dump(
     assert query(url, "SELECT extra FROM betimes.jobs") == [(None,)]
 
 
-def test_a_newer_schema_is_refused(url):
-    App(url).jobs.count()
-    query(url, "INSERT INTO betimes.migrations VALUES (99)")
-    with pytest.raises(StoreError, match=r"schema version 99.*upgrade Betimes"):
-        App(url).jobs.count()
-
-
-@pytest.mark.parametrize("fixture", FORMATS, ids=lambda path: path.name)
-def test_a_store_of_every_released_format_opens_whole(fixture, url, work):
-    load = [postgresql_program("psql"), "-qv", "ON_ERROR_STOP=1", "-f", fixture, url]
-    subprocess.run(load, check=True)
-    app = App(url)
-    found = {job.key: (job.state, job.payload, job.result) for job in app.jobs.list()}
-    assert found == {
-        state: (state, {"house": "färm"}, "färm" if state == "done" else None)
-        for state in ("scheduled", "paused", "running", "done", "failed", "cancelled")
-    }
-    assert app.client.store.stored_response("named").body == b"{}"
-    if fixture.stem >= "0002":
-        assert_has_lanes_holds_and_schedules(app)
-    allowed_hosts = "10.0.0.0/8" if fixture.stem >= "0004" else None
-    assert app.client.store.get("paused").allowed_hosts == allowed_hosts
-    assert app.task(name="build")(lambda house: house).enqueue("mill").id == 7
-    work(app)
-    assert app.jobs.wait("running", timeout=20).result == "färm"
-
-
 def test_an_applications_role_can_still_add_jobs_after_a_migration(url):
     name = url.rpartition("/")[2]
-    subprocess.run([postgresql_program("psql"), "-qf", FORMATS[2], url], check=True)
+    load_first_release(url)
     query(url, f"CREATE ROLE {name} LOGIN PASSWORD '{PASSWORD}'")
     for objects in ("SCHEMA", "ALL TABLES IN SCHEMA", "ALL SEQUENCES IN SCHEMA"):
         query(url, f"GRANT ALL ON {objects} betimes TO {name}")
@@ -103,7 +73,7 @@ def test_an_applications_role_can_still_add_jobs_after_a_migration(url):
 
 
 def test_a_migration_gives_way_to_a_worker_that_takes_its_tables_in_another_order(url):
-    subprocess.run([postgresql_program("psql"), "-qf", FORMATS[2], url], check=True)
+    load_first_release(url)
     with psycopg.connect(url) as worker, ThreadPoolExecutor(1) as pool:
         worker.execute("DELETE FROM betimes.lane_hints")
         migration = pool.submit(App(url).jobs.count)

@@ -13,11 +13,8 @@ from pathlib import Path
 import pytest
 
 from betimes import App, KeyHeld, StoreBusy, StoreError, testing
-from betimes.client.job_options import Target
 from betimes.store import ClaimRequest, Outcome
 from betimes.store.sqlite import database, schema
-from betimes.tasks import registry
-from tests.store.support import assert_has_lanes_holds_and_schedules
 from tests.support import eventually
 from tests.support.daemons import find
 
@@ -79,20 +76,10 @@ def test_no_job_is_accepted_into_a_store_that_has_been_removed(app, tmp_path):
         noop.enqueue()
 
 
-def test_a_newer_schema_is_refused(app, tmp_path):
-    noop = noop_on(app)
-    noop.enqueue()
-    app.close()
-    sql(tmp_path / "betimes.db", "INSERT INTO betimes_migrations VALUES (99)")
-    for act in (App(tmp_path / "betimes.db").jobs.count, noop.enqueue):
-        with pytest.raises(StoreError, match=r"schema version 99.*upgrade Betimes"):
-            act()
-
-
 def test_a_migration_is_applied_whole_or_not_at_all(app, tmp_path, monkeypatch):
     job = noop_on(app).enqueue()
     path, step = tmp_path / "betimes.db", tmp_path / "9999.sql"
-    monkeypatch.setattr(schema, "MIGRATIONS", [*schema.MIGRATIONS, step])
+    monkeypatch.setitem(schema.MIGRATIONS.files, schema.MIGRATIONS.latest + 1, step)
     step.write_text("CREATE TABLE extra (a);\nNONSENSE;\n")
     with pytest.raises(StoreError, match="NONSENSE"):
         App(path).jobs.count()
@@ -102,38 +89,11 @@ def test_a_migration_is_applied_whole_or_not_at_all(app, tmp_path, monkeypatch):
     assert sql(path, "SELECT count(*) FROM extra") == [(0,)]
 
 
-@pytest.mark.parametrize("fixture", sorted((Path(__file__).parent / "formats").glob("*.sqlite")))
-def test_a_store_of_every_released_format_opens_whole(fixture, tmp_path, work):
-    app = App(shutil.copy(fixture, tmp_path))
-    found = {job.key: (job.state, job.payload, job.result) for job in app.jobs.list()}
-    assert found == {
-        state: (state, {"house": "färm"}, "färm" if state == "done" else None)
-        for state in ("scheduled", "paused", "running", "done", "failed", "cancelled")
-    }
-    assert fixture.stem == "0001" or app.client.store.stored_response("named").body == b"{}"
-    if fixture.stem >= "0003":
-        assert_has_lanes_holds_and_schedules(app)
-    allowed_hosts = "10.0.0.0/8" if fixture.stem >= "0005" else None
-    assert app.client.store.get("paused").allowed_hosts == allowed_hosts
-    app.task(name="build")(lambda house: house)
-    work(app)
-    assert app.jobs.wait("running", timeout=20).result == "färm"
-
-
 def test_a_backup_before_an_upgrade_leaves_both_files_in_the_old_format(tmp_path):
     path = shutil.copy(Path(__file__).parent / "formats/0004.sqlite", tmp_path)
     App(path).client.store.backup(tmp_path / "copy.db")
     assert [App(each).client.store.version() for each in (path, tmp_path / "copy.db")] == [4, 4]
     assert App(tmp_path / "copy.db").jobs.count() == 6
-
-
-def test_the_tasks_that_a_format_1_store_has_noted_survive_its_migration(tmp_path):
-    path = shutil.copy(Path(__file__).parent / "formats/0001.sqlite", tmp_path)
-    noted = '{"bé":{"queue":"task:bé","task":"bé","url":null,"attempts":3,"retain":7}}'
-    sql(path, f"INSERT INTO betimes_settings VALUES ('tasks', '{noted}')")
-    assert registry.announced(App(path).client.store.settings()) == {
-        "bé": registry.RegisteredTask(Target("task:bé", "bé", None, 3, 7), http=False)
-    }
 
 
 def test_processes_that_start_together_make_one_store(tmp_path):

@@ -1,28 +1,18 @@
 """What makes a webhook's id differ after a restore, and keeps it the same across an upgrade."""
 
-import shutil
-import subprocess
-from pathlib import Path
-
 import pytest
 
 from betimes import App
 from betimes.store import Outcome
-from tests.store.support import add, claim, job
+from tests.store.support import add, claim, job, load_first_release
 from tests.support.connections import is_file, sql
-from tests.support.databases import postgresql_program
 
-FORMATS = Path(__file__).parent / "formats"
 QUEUE = "url:http://a:80"
 
 
 @pytest.mark.parametrize("old_worker", ["stopped first", "running"])
 def test_only_jobs_that_no_earlier_release_can_have_delivered_are_stamped(db, old_worker):
-    if is_file(db):
-        shutil.copy(FORMATS / "0004.sqlite", db)
-    else:
-        load = [postgresql_program("psql"), "-qv", "ON_ERROR_STOP=1", "-f", FORMATS / "0003.sql"]
-        subprocess.run([*load, db], check=True)
+    load_first_release(db)
     prefix = "betimes_" if is_file(db) else "betimes."
     sql(db, f"UPDATE {prefix}jobs SET queue = '{QUEUE}', url = 'http://a' WHERE key = 'failed'")
     if old_worker == "stopped first":

@@ -11,8 +11,12 @@ import msgspec
 
 from betimes import App, StoreError
 from betimes.counter.errors import CounterError
+from betimes.migrations import Migrations
 
-MIGRATIONS = sorted((Path(__file__).parent / "migrations").glob("[0-9]*.sql"))
+MIGRATIONS = Migrations(
+    Path(__file__).parent / "migrations", "{counter}migrations", "{has_migrations}", CounterError
+)
+_SUBJECT = "the counter's tables are at version"
 
 # `pairs` reads a JSON object as rows of `key` and `value`, and `object` makes one of rows. With
 # them a batch is one statement, whatever its size.
@@ -24,8 +28,8 @@ _SQLITE = {
     "pairs": "json_each(?)",
     "object": "json_group_object",
     "locked": "",
-    "begun": "SELECT 1 FROM sqlite_master WHERE name = 'betimes_counter_migrations'",
-    "alone": "SELECT 1",
+    "has_migrations": "SELECT 1 FROM sqlite_master WHERE name = 'betimes_counter_migrations'",
+    "lock_migrations": "SELECT 1",
     "replicate_imports": "SELECT 1",
 }
 _POSTGRESQL = {
@@ -36,8 +40,8 @@ _POSTGRESQL = {
     "pairs": "json_each_text(CAST(? AS json))",
     "object": "json_object_agg",
     "locked": "FOR UPDATE",
-    "begun": "SELECT 1 WHERE to_regclass('betimes.counter_migrations') IS NOT NULL",
-    "alone": "SELECT pg_advisory_xact_lock(1113944163, 0)",
+    "has_migrations": "SELECT 1 WHERE to_regclass('betimes.counter_migrations') IS NOT NULL",
+    "lock_migrations": "SELECT pg_advisory_xact_lock(1113944163, 0)",
     "replicate_imports": "ALTER TABLE betimes.counter_imports REPLICA IDENTITY FULL",
 }
 
@@ -50,17 +54,17 @@ class Db:
         self._connection = connection
 
     def rows(self, sql: str, *values: object) -> list[Any]:
-        cursor = self._connection.execute(_spell(sql, self.is_sqlite), values)
+        cursor = self._connection.execute(_in_dialect(sql, self.is_sqlite), values)
         return list(cursor.fetchall()) if cursor.description else []
 
     def batches(self, sql: str, size: int) -> Iterator[list[dict[str, Any]]]:
-        cursor = self._connection.execute(_spell(sql, self.is_sqlite))
+        cursor = self._connection.execute(_in_dialect(sql, self.is_sqlite))
         names = [name for name, *_ in cursor.description]
         while rows := cursor.fetchmany(size):
             yield [dict(zip(names, row, strict=True)) for row in rows]
 
     def change(self, sql: str, *values: object) -> int:
-        return int(self._connection.execute(_spell(sql, self.is_sqlite), values).rowcount)
+        return int(self._connection.execute(_in_dialect(sql, self.is_sqlite), values).rowcount)
 
 
 class Database:
@@ -73,9 +77,10 @@ class Database:
 
     def prepare(self) -> None:
         """Make the tables, or bring them up to date."""
-        if not self._is_ready and self._version() < len(MIGRATIONS):
+        if not self._is_ready and self._version() < MIGRATIONS.latest:
             with self._transaction(read_only=False) as db:
-                _migrate(db)
+                db.rows("{lock_migrations}")
+                MIGRATIONS.migrate(db.rows, _SUBJECT)
         self._is_ready = True
 
     def read(self) -> AbstractContextManager[Db]:
@@ -88,7 +93,7 @@ class Database:
 
     def _version(self) -> int:
         with self._transaction(read_only=True) as db:
-            return _version(db)
+            return MIGRATIONS.version(db.rows, _SUBJECT)
 
     @contextmanager
     def _transaction(self, *, read_only: bool) -> Iterator[Db]:
@@ -108,27 +113,5 @@ def as_json(value: object) -> str:
 
 
 @lru_cache(maxsize=256)
-def _spell(sql: str, is_sqlite: bool) -> str:
+def _in_dialect(sql: str, is_sqlite: bool) -> str:
     return sql.format_map(_SQLITE) if is_sqlite else sql.format_map(_POSTGRESQL).replace("?", "%s")
-
-
-def _version(db: Db) -> int:
-    if not db.rows("{begun}"):
-        return 0
-    [(latest,)] = db.rows("SELECT coalesce(max(version), 0) FROM {counter}migrations")
-    if latest > len(MIGRATIONS):
-        raise CounterError(
-            f"the counter's tables are at version {latest}, and this release of Betimes knows "
-            f"only up to {len(MIGRATIONS)}; upgrade Betimes"
-        )
-    return int(latest)
-
-
-def _migrate(db: Db) -> None:
-    db.rows("{alone}")
-    db.change("CREATE TABLE IF NOT EXISTS {counter}migrations (version integer PRIMARY KEY)")
-    done = _version(db)
-    for number, migration in enumerate(MIGRATIONS[done:], done + 1):
-        for statement in migration.read_text(encoding="utf-8").split(";\n")[:-1]:
-            db.change(statement)
-        db.change("INSERT INTO {counter}migrations VALUES (?)", number)

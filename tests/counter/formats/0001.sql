@@ -102,7 +102,8 @@ CREATE TABLE betimes.jobs (
     error text,
     lane text COLLATE pg_catalog."C",
     keeps_turn boolean DEFAULT false NOT NULL,
-    set_at bigint
+    set_at bigint,
+    failures text
 )
 WITH (autovacuum_vacuum_scale_factor='0.01', autovacuum_vacuum_threshold='10000', vacuum_index_cleanup='on', vacuum_truncate=off);
 CREATE UNLOGGED TABLE betimes.key_locks (
@@ -134,13 +135,22 @@ CREATE TABLE betimes.settings (
     name text NOT NULL,
     value text NOT NULL
 );
+CREATE TABLE betimes.tallies (
+    step bigint NOT NULL,
+    slot bigint NOT NULL,
+    amount double precision NOT NULL,
+    task text NOT NULL COLLATE pg_catalog."C",
+    name text NOT NULL COLLATE pg_catalog."C"
+)
+WITH (fillfactor='50', vacuum_truncate=off);
 CREATE TABLE betimes.workers (
     id bigint NOT NULL,
     beats bigint DEFAULT 0 NOT NULL,
     lease bigint NOT NULL,
     void_up_to bigint DEFAULT 0 NOT NULL,
     presence uuid NOT NULL,
-    serves text[] NOT NULL
+    serves text[] NOT NULL,
+    status text
 );
 ALTER TABLE betimes.workers ALTER COLUMN id ADD GENERATED ALWAYS AS IDENTITY (
     SEQUENCE NAME betimes.workers_id_seq
@@ -179,8 +189,8 @@ COPY betimes.counter_visitors (site, day, visitor, marks) FROM stdin;
 \.
 COPY betimes.guards  FROM stdin;
 \.
-COPY betimes.jobs (id, due_at, run_at, retain, created_at, frozen, started_at, finished_at, worker, claim, priority, attempt, attempts, interruptions, holds_key, state, queue, task, key, url, payload, result, error, lane, keeps_turn, set_at) FROM stdin;
-1	1798790202003295	1798790202003295	0	1798790201514527	\N	\N	\N	\N	\N	5	0	1000000	0	f	scheduled	task:counter.fold	counter.fold	\N	\N	[[1,"2030-01-01","view",1,"2030-01-01T00:00+00:00","/é","x","x","x","x","x","x","x"],[1,"2030-01-01","view",2,"2030-01-01T00:00+00:00","/é","x","x","x","x","x","x","x"]]	\N	\N	\N	f	\N
+COPY betimes.jobs (id, due_at, run_at, retain, created_at, frozen, started_at, finished_at, worker, claim, priority, attempt, attempts, interruptions, holds_key, state, queue, task, key, url, payload, result, error, lane, keeps_turn, set_at, failures) FROM stdin;
+1	1798790202003295	1798790202003295	0	1798790201514527	\N	\N	\N	\N	\N	5	0	1000000	0	f	scheduled	task:counter.fold	counter.fold	\N	\N	[[1,"2030-01-01","view",1,"2030-01-01T00:00+00:00","/é","x","x","x","x","x","x","x"],[1,"2030-01-01","view",2,"2030-01-01T00:00+00:00","/é","x","x","x","x","x","x","x"]]	\N	\N	\N	f	\N	\N
 \.
 COPY betimes.key_locks (key) FROM stdin;
 \.
@@ -189,6 +199,7 @@ COPY betimes.lane_hints (run_at, lane) FROM stdin;
 COPY betimes.migrations (version) FROM stdin;
 1
 2
+3
 \.
 COPY betimes.rates (last_at, task) FROM stdin;
 \.
@@ -197,7 +208,9 @@ COPY betimes.receipts (expires_at, status, key, digest, body) FROM stdin;
 COPY betimes.settings (name, value) FROM stdin;
 store_id	6546b6651ab8004d
 \.
-COPY betimes.workers (id, beats, lease, void_up_to, presence, serves) FROM stdin;
+COPY betimes.tallies (step, slot, amount, task, name) FROM stdin;
+\.
+COPY betimes.workers (id, beats, lease, void_up_to, presence, serves, status) FROM stdin;
 \.
 SELECT pg_catalog.setval('betimes.counter_sites_id_seq', 1, true);
 SELECT pg_catalog.setval('betimes.job_ids', 1, true);
@@ -228,6 +241,8 @@ ALTER TABLE ONLY betimes.receipts
     ADD CONSTRAINT receipts_pkey PRIMARY KEY (key);
 ALTER TABLE ONLY betimes.settings
     ADD CONSTRAINT settings_pkey PRIMARY KEY (name);
+ALTER TABLE ONLY betimes.tallies
+    ADD CONSTRAINT tallies_pkey PRIMARY KEY (step, slot, task, name);
 ALTER TABLE ONLY betimes.workers
     ADD CONSTRAINT workers_pkey PRIMARY KEY (id);
 CREATE INDEX counter_imports_part ON betimes.counter_imports USING btree (site, part);
@@ -239,6 +254,7 @@ CREATE INDEX jobs_key ON betimes.jobs USING btree (key, id) WHERE (key IS NOT NU
 CREATE INDEX jobs_key_unfinished ON betimes.jobs USING btree (key, id) WHERE ((key IS NOT NULL) AND (finished_at IS NULL));
 CREATE INDEX jobs_lane ON betimes.jobs USING btree (lane, id) WHERE (lane IS NOT NULL);
 CREATE INDEX jobs_stopped ON betimes.jobs USING btree (state, id) WHERE (state = ANY (ARRAY['failed'::text, 'paused'::text]));
+CREATE INDEX jobs_task ON betimes.jobs USING btree (task, state, id);
 CREATE INDEX jobs_turn ON betimes.jobs USING btree (lane) WHERE ((lane IS NOT NULL) AND (state = ANY (ARRAY['scheduled'::text, 'running'::text])));
 CREATE INDEX lane_hints_soonest ON betimes.lane_hints USING btree (run_at);
 CREATE INDEX receipts_expiry ON betimes.receipts USING btree (expires_at);

@@ -15,7 +15,7 @@ def fill(app):
         shop = sites.add(db, "shop.example", timezone="Asia/Almaty", block=["spam.example"])
     add(engine, [view(shop, 1, page="/é")])
     engine.spool([view(shop, 1, page="/é"), view(shop, 2, page="/é")])
-    return len(MIGRATIONS)
+    return MIGRATIONS.latest
 
 
 save(Path(__file__).parent, fill)

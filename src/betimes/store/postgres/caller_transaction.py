@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 
+from betimes.model.errors import StoreError
 from betimes.store.caller_connection import (
     HAND_COMMIT,
     CallerConnection,
@@ -23,7 +24,7 @@ _PLACE = "current_database()::text, extract(epoch FROM pg_postmaster_start_time(
 _OWN_PLACE = Sql(f"SELECT {_PLACE}")()
 _ENTER = Sql(f"SELECT {_PLACE}, set_config('betimes.is_open', 'on', true)")()
 
-_IS_PRIMARY_STORE = Sql(f"SELECT NOT pg_is_in_recovery() AND {schema.EXISTS}")()
+_IS_STANDBY = Sql("SELECT pg_is_in_recovery()")()
 
 _FACTS = Sql("""
 SELECT betimes.now(), coalesce(current_setting('betimes.is_open', true) = 'on', false),
@@ -100,8 +101,12 @@ class CallerTransaction:
         """
         if self._caller.endpoint is None or not database.is_connected_to(self._caller.endpoint()):
             return False
-        [[(is_store,)]] = self.send(_IS_PRIMARY_STORE)
-        return bool(is_store) and int(self.send(schema.VERSION)[0][0][0]) == len(schema.MIGRATIONS)
+        if self._run(_IS_STANDBY)[0][0]:
+            return False
+        with suppress(StoreError):
+            found = schema.MIGRATIONS.version(lambda sql: self._run(Sql(sql)()), "")
+            return found == schema.MIGRATIONS.latest
+        return False
 
 
 @contextmanager

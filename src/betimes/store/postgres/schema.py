@@ -1,4 +1,4 @@
-"""Numbered migrations. A released one never changes; a change of schema is a new file.
+"""Making and migrating the store's tables. A migration is the body of a PL/pgSQL block.
 
 Nodes of the release before go on running while a cluster is upgraded, so a migration only adds.
 """
@@ -6,68 +6,66 @@ Nodes of the release before go on running while a cluster is upgraded, so a migr
 import time
 from pathlib import Path
 
+from betimes.migrations import Migrations
 from betimes.model.errors import StoreError
 from betimes.store.creation import log_creation
 from betimes.store.postgres import locks
-from betimes.store.postgres.connection import Connection
+from betimes.store.postgres.connection import Connection, Rows
 from betimes.store.postgres.sql import Sql
 
-MIGRATIONS = sorted((Path(__file__).parent / "migrations").glob("[0-9]*.sql"))
 OLDEST_SERVER = 13
 MAX_MIGRATION_SECONDS = 3_600
 
-EXISTS = """EXISTS (
-    SELECT FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
-    WHERE nspname = 'betimes' AND relname = 'migrations'
-)"""
-"""Not `to_regclass`, after which a transaction goes on believing that there is no such schema."""
+# Not `to_regclass`, after which a transaction goes on believing that there is no such schema.
+_EXISTS = """
+SELECT 1 FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+WHERE nspname = 'betimes' AND relname = 'migrations'
+"""
 
-_FACTS = Sql(f"""
-SELECT current_setting('server_version_num')::int / 10000, current_setting('server_encoding'),
-    {EXISTS}
-""")()
+MIGRATIONS = Migrations(
+    Path(__file__).parent / "migrations", "betimes.migrations", _EXISTS, StoreError
+)
 
-VERSION = Sql("SELECT coalesce(max(version), 0) FROM betimes.migrations")()
+_SERVER = """
+SELECT current_setting('server_version_num')::int / 10000, current_setting('server_encoding')
+"""
+
+_BEGIN = [
+    Sql("BEGIN ISOLATION LEVEL READ COMMITTED")(),
+    Sql("SET LOCAL statement_timeout = 0")(),
+    Sql("SET LOCAL idle_in_transaction_session_timeout = '3 s'")(),
+    locks.whole(locks.SCHEMA),
+    # A statement that waits for a table, as behind pg_dump, holds up all that come after it.
+    Sql("SET LOCAL lock_timeout = '1 s'")(),
+]
 
 # An administrator may have made the schema for a user who has no right to make one.
-_FOUNDATION = """
+_CREATE_SCHEMA = """
 IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'betimes') THEN
     CREATE SCHEMA betimes;
 END IF;
-CREATE TABLE IF NOT EXISTS betimes.migrations (version integer PRIMARY KEY);
 """
 
 
 def prepare(connection: Connection, where: str, deadline: float) -> bool:
     """Make or migrate the store, and return whether there was a need."""
-    if (before := version(connection, where, deadline)) == len(MIGRATIONS):
+    if version(connection, where, deadline) == MIGRATIONS.latest:
         return False
-    steps = [
-        f"""
-        IF NOT EXISTS (SELECT FROM betimes.migrations WHERE version = {number}) THEN
-            {migration.read_text(encoding="utf-8")}
-            INSERT INTO betimes.migrations VALUES ({number});
-        END IF;
-        """
-        for number, migration in enumerate(MIGRATIONS, 1)
-    ]
-    calls = [
-        Sql("BEGIN ISOLATION LEVEL READ COMMITTED")(),
-        Sql("SET LOCAL statement_timeout = 0")(),
-        locks.whole(locks.SCHEMA),
-        # A statement that waits for a table, as behind pg_dump, holds up all that come after it.
-        Sql("SET LOCAL lock_timeout = '1 s'")(),
-        Sql(f"DO $all$ BEGIN {_FOUNDATION} {''.join(steps)} END $all$")(),
-        Sql("COMMIT")(),
-    ]
-    connection.exchange(calls, time.monotonic() + MAX_MIGRATION_SECONDS)
-    if not before:
+    connection.exchange(_BEGIN, deadline := time.monotonic() + MAX_MIGRATION_SECONDS)
+    script = MIGRATIONS.script(done := version(connection, where, deadline))
+    # Sent with its commit, so that a client that freezes cannot keep the tables locked.
+    block = Sql(f"DO $all$ BEGIN {_CREATE_SCHEMA} {script} END $all$")()
+    connection.exchange([block, Sql("COMMIT")()], deadline)
+    if not done:
         log_creation(where)
     return True
 
 
 def version(connection: Connection, where: str, deadline: float) -> int:
-    [[(server, encoding, exists)]] = connection.exchange([_FACTS], deadline)
+    def execute(sql: str) -> Rows:
+        return connection.exchange([Sql(sql)()], deadline)[0]
+
+    [(server, encoding)] = execute(_SERVER)
     if server < OLDEST_SERVER:
         raise StoreError(f"{where} is PostgreSQL {server}; {OLDEST_SERVER} or later is needed")
     if encoding not in ("UTF8", "SQL_ASCII"):
@@ -75,12 +73,4 @@ def version(connection: Connection, where: str, deadline: float) -> int:
             f"{where} is in the encoding {encoding}, which cannot hold all text; "
             "use a database made with ENCODING 'UTF8'"
         )
-    if not exists:
-        return 0
-    [[(latest,)]] = connection.exchange([VERSION], deadline)
-    if latest > len(MIGRATIONS):
-        raise StoreError(
-            f"{where} has schema version {latest}, and this release of Betimes knows only up to "
-            f"{len(MIGRATIONS)}; upgrade Betimes"
-        )
-    return int(latest)
+    return MIGRATIONS.version(execute, f"{where} has schema version")

@@ -10,7 +10,7 @@ SESSION_NAME = "betimes worker "
 
 JOIN = Sql(f"""
 INSERT INTO betimes.workers (lease, presence, serves, format)
-VALUES ($lease, $presence, $serves, {len(schema.MIGRATIONS)}) RETURNING id
+VALUES ($lease, $presence, $serves, {schema.MIGRATIONS.latest}) RETURNING id
 """)
 
 # After a failover, a worker whose registration was lost may find that another has its id.

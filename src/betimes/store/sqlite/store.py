@@ -181,7 +181,7 @@ class SqliteStore:
         with self.database.write(synced=False) as db:
             worker = db.execute(
                 "INSERT INTO betimes_workers (lease, serves, format) VALUES (?, ?, ?)",
-                (lease, msgspec.json.encode(serves).decode(), len(schema.MIGRATIONS)),
+                (lease, msgspec.json.encode(serves).decode(), schema.MIGRATIONS.latest),
             ).lastrowid
             assert worker is not None
             # Before the commit, so that nobody sees this worker while its pipe has no reader.

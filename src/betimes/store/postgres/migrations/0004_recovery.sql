@@ -23,11 +23,11 @@ ALTER TABLE betimes.lane_hints REPLICA IDENTITY FULL;
 CREATE TABLE betimes.replaced (id bigint PRIMARY KEY)
 WITH (vacuum_index_cleanup = on, vacuum_truncate = off);
 
--- The newest schema that the worker's code knows. It is null for a worker from before this one.
+-- The newest schema that the worker's code knows. It is null for a worker older than this column.
 ALTER TABLE betimes.workers ADD COLUMN format integer;
 
--- Jobs above `last_unstamped_id` have their creation time in their webhook-id. An earlier worker
--- leaves that out, and a retry must keep its id, so the line is drawn once no such worker is left.
+-- Jobs above `last_unstamped_id` have their creation time in their webhook-id. Older workers leave
+-- it out, and a retry must keep its webhook-id, so this is set once no older worker is left.
 CREATE FUNCTION betimes.start_stamps() RETURNS trigger LANGUAGE plpgsql AS $body$
 BEGIN
     INSERT INTO betimes.settings

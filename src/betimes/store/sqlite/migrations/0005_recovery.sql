@@ -7,11 +7,11 @@ CREATE INDEX betimes_jobs_retrying ON betimes_jobs (task, id)
 -- Jobs that were running when a newer job replaced them. They get no further attempt.
 CREATE TABLE betimes_replaced (id INTEGER PRIMARY KEY);
 
--- The newest schema that the worker's code knows. It is null for a worker from before this one.
+-- The newest schema that the worker's code knows. It is null for a worker older than this column.
 ALTER TABLE betimes_workers ADD COLUMN format INTEGER;
 
--- Jobs above `last_unstamped_id` have their creation time in their webhook-id. An earlier worker
--- leaves that out, and a retry must keep its id, so the line is drawn once no such worker is left.
+-- Jobs above `last_unstamped_id` have their creation time in their webhook-id. Older workers leave
+-- it out, and a retry must keep its webhook-id, so this is set once no older worker is left.
 CREATE TRIGGER betimes_start_stamps AFTER DELETE ON betimes_workers
 WHEN NOT EXISTS (SELECT 1 FROM betimes_workers WHERE format IS NULL)
 BEGIN
