@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from operator import attrgetter
 
 from betimes.model.clock import MILLISECOND, SECOND
 from betimes.store import Claim, Outcome, Store, completion
@@ -44,8 +45,8 @@ class Completer:
         if not self._waiting:
             self._due_at = time.monotonic() + MAX_OUTCOME_WAIT / SECOND
         self._waiting += outcomes
-        self._has_unstarted |= any(each.kind == "unstarted" for each in outcomes)
-        self._has_lanes |= any(each.claim.lane is not None for each in outcomes)
+        self._has_unstarted |= "unstarted" in map(attrgetter("kind"), outcomes)
+        self._has_lanes |= any(map(attrgetter("claim.lane"), outcomes))
 
     def before_claim(self) -> None:
         is_full = len(self._waiting) >= FULL_BATCH

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 from betimes.store import Claim
 from betimes.worker.pools.child import ChildProcess
@@ -51,7 +52,10 @@ class _ProcessThread(PoolThread):
         self._child = child
         self._on_ready = on_ready
 
-    def run(self, queue: TaskQueue, claims: Sequence[Claim]) -> None:
+    def runner(self, queue: TaskQueue) -> Callable[[Sequence[Claim]], None]:
+        return partial(self._run, queue)
+
+    def _run(self, queue: TaskQueue, claims: Sequence[Claim]) -> None:
         if self._child.is_ready:
             queue.run(claims, self._child)
             if self._child.is_ready:

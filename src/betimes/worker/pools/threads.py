@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from betimes.pipeline.runtime.waiters import ThreadWaiter
 from betimes.store import Claim
@@ -22,8 +22,8 @@ class PoolThread:
         self.waiter = ThreadWaiter()
         self.work: tuple[TaskQueue, Sequence[Claim]] | None = None
 
-    def run(self, queue: TaskQueue, claims: Sequence[Claim]) -> None:
-        queue.run(claims)
+    def runner(self, queue: TaskQueue) -> Callable[[Sequence[Claim]], None]:
+        return queue.run
 
     def idle_seconds(self) -> float:
         return IDLE_SECONDS
@@ -104,10 +104,10 @@ class ThreadPool(Pool):
         return work
 
     def _hold_place(self, member: PoolThread, queue: TaskQueue, claims: Sequence[Claim]) -> None:
-        run, take, others = member.run, queue.take, self.waiting
+        run, take, others = member.runner(queue), queue.take, self.waiting
         slice_ends = time.monotonic() + SLICE_SECONDS
         while claims:
-            run(queue, claims)
+            run(claims)
             if others and time.monotonic() > slice_ends:
                 return
             claims = take()
