@@ -1,11 +1,13 @@
 """Tasks of every kind, in a module that a worker's child processes can import."""
 
 import asyncio
+import atexit
 import contextvars
 import functools
 import os
 import sys
 import time
+from pathlib import Path
 
 from betimes import App, Fail, Pipeline, Stop, current_connection, current_job
 
@@ -151,3 +153,8 @@ def where():
 @task(mode="process")
 def where_else():
     return os.getpid()
+
+
+@task(mode="process")
+def flush_at_exit(path: str):
+    atexit.register(lambda: time.sleep(1.2) or Path(path).touch())

@@ -17,7 +17,7 @@ def result(job):
 
 
 def test_a_timeout_on_a_plain_def_runs_it_in_a_process_that_is_killed(shared, work):
-    work(shared)
+    work(shared, limits=PoolLimits(processes=1))
     before = result(tasks.nap.enqueue(0))
     error = shared.jobs.wait(tasks.nap.enqueue(600).id, timeout=60).error
     assert error.startswith("TimeoutError: killed after its timeout of 0.5 s")
@@ -44,6 +44,25 @@ def test_a_process_is_ready_before_a_timer_needs_it(shared, work):
     work(shared)
     [child] = eventually(lambda: set(psutil.Process().children()) - before)
     assert result(shared.jobs.reschedule(job.id, delay=0)) == child.pid
+
+
+def test_a_process_is_ready_before_a_cron_tick_needs_it(tmp_path, work, monkeypatch):
+    warmed, local = [], App(tmp_path / "betimes.db")
+    monkeypatch.setattr(processes.ProcessPool, "warm_up", lambda pool: warmed.append(pool))
+    local.task(name="t", mode="process", cron=f"{(local.now().second + 25) % 60} * * * * *")(
+        lambda: None
+    )
+    work(local)
+    eventually(lambda: warmed)
+    assert local.jobs.count() == 0
+
+
+def test_a_stop_gives_idle_processes_time_for_their_exit_hooks(shared, work, tmp_path):
+    worker = work(shared)
+    result(tasks.flush_at_exit.enqueue(str(tmp_path / "flushed")))
+    worker.stop(grace=30)
+    eventually(lambda: not shared.client.store.workers())
+    assert (tmp_path / "flushed").exists()
 
 
 def test_max_jobs_replaces_a_process_between_jobs(shared, work):

@@ -33,7 +33,7 @@ class TaskCall:
             return
         assert isinstance(task, Task | BatchTask)
         self._handler: Any = task.handler
-        watch_for_dropped_calls(task.handler)
+        watch_for_dropped_calls(task.names, task.handler)
         if task.spec.mode == "async":
             self._body = self._on_loop
         else:

@@ -3,7 +3,8 @@
 import inspect
 import logging
 import warnings
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from types import AsyncGeneratorType, CodeType, GeneratorType
 from typing import Any
 
@@ -45,20 +46,22 @@ def encode_result(claim: Claim, value: object) -> str | None:
         return None
 
 
-_wrapped_coroutines: set[CodeType] = set()
+_wrapped_coroutines: defaultdict[CodeType, set[str]] = defaultdict(set)
+"""The names of the tasks whose handlers wrap each."""
 _warn_unawaited = vars(warnings)["_warn_unawaited_coroutine"]
 
 
-def watch_for_dropped_calls(handler: Callable[..., object]) -> None:
+def watch_for_dropped_calls(names: Sequence[str], handler: Callable[..., object]) -> None:
     """Have an attempt notice if a decorator calls this async handler and drops the coroutine."""
     while (inner := getattr(handler, "__wrapped__", None)) is not None:
         if inspect.isfunction(handler := inner) and inspect.iscoroutinefunction(inner):
-            _wrapped_coroutines.add(inner.__code__)
+            _wrapped_coroutines[inner.__code__].update(names)
             # The interpreter calls this by name, whatever the warning filters are.
             vars(warnings)["_warn_unawaited_coroutine"] = _note_unawaited
 
 
 def _note_unawaited(coroutine: Any) -> None:
-    if coroutine.cr_code in _wrapped_coroutines and (attempt := current_attempt.get()):
+    attempt = current_attempt.get()
+    if attempt and attempt.claims[0].task in _wrapped_coroutines.get(coroutine.cr_code, ()):
         attempt.has_dropped_handler = True
     _warn_unawaited(coroutine)

@@ -64,7 +64,7 @@ class Backends:
         self.homes = {queue: _home(queue, task) for queue, task in tasks.items()}
         """For each queue of a task, the one whose runner takes its jobs."""
         self.rates = {queue: task.spec.rate for queue, task in tasks.items() if task.spec.rate}
-        self.process_queues = {queue for queue in tasks if tasks[queue].spec.mode == "process"}
+        self.process_tasks = [task for task in self.tasks if task.spec.mode == "process"]
         self.serves = {*self.homes, *[Kind.PRINT] * prints, *[Kind.URL, Kind.FORWARD] * (not only)}
         self.folder = os.getcwd()
         self.is_embedded = host_loop is not None

@@ -118,8 +118,7 @@ class ClaimLoop:
         self._timers.stop()
         self._lane_timers.stop()
         self._collect()
-        for runner in self.runners.open.values():
-            runner.queue.stop()
+        self.runners.stop()
 
     def complete_all(self) -> None:
         self._collect()
@@ -275,10 +274,17 @@ class ClaimLoop:
             return
         self._tend_processes_at = time.monotonic() + 1
         self._backends.isolation.end_idle()
-        if queues := self._backends.process_queues:
-            now = self._store.clock.now()
-            for queue, due_at in self._store.next_due_page(now + WARM_UP_LEAD, Kind.URL, 0).items():
-                runner = self.runners.get(queue) if queue in queues and due_at > now else None
+        if not (tasks := self._backends.process_tasks):
+            return
+        now = self._store.clock.now()
+        due_times = self._store.next_due_page(now + WARM_UP_LEAD, Kind.URL, 0)
+        for task in tasks:
+            times = [due_times.get(Kind.TASK.queue(name)) for name in task.names]
+            if task.spec.schedule is not None:
+                # A tick becomes a job only just before its time.
+                times.append(task.spec.schedule.following(now))
+            if any(at is not None and now < at <= now + WARM_UP_LEAD for at in times):
+                runner = self.runners.get(task.target.queue)
                 if runner and isinstance(runner.queue, TaskQueue):
                     runner.queue.pool.warm_up()
 

@@ -73,6 +73,13 @@ class QueueRunners:
             runner.queue.interrupt()
             runner.queue.close(time.monotonic())
 
+    def stop(self) -> None:
+        """No more jobs will be put."""
+        for runner in self.open.values():
+            runner.queue.stop()
+        for pool in self._backends.shared_pools:
+            pool.close()
+
     def close(self, timeout: float) -> None:
         """Interrupt all that can be, and wait up to `timeout` for it to end."""
         runners, backends = [*self.open.values(), *self._closing], self._backends
@@ -82,7 +89,7 @@ class QueueRunners:
             runner.queue.interrupt()
         backends.isolation.interrupt()
         for pool in backends.shared_pools:
-            pool.close()
+            pool.interrupt()
         for runner in runners:
             runner.queue.close(deadline)
         for pool in backends.shared_pools:

@@ -18,7 +18,8 @@ from betimes.store import Claim
 from betimes.tasks.task import BaseTask
 
 MAX_CRASHES = 3
-EXIT_SECONDS = 0.8
+EXIT_SECONDS = 4.0
+INTERRUPTED_EXIT_SECONDS = 0.8
 """How long a process that is told to end may take, before it is killed."""
 
 CANCEL_SECONDS = 5.0
@@ -44,7 +45,7 @@ class ChildProcess:
         self.end()
         packed = serialization.pack((remote.call, partial(remote.setup, self._app)), "the app")
         if not self._is_interrupted:
-            self._process, self._jobs = Process(lambda: EXIT_SECONDS), 0
+            self._process, self._jobs = Process(self._exit_seconds), 0
         # Checked again, in case `interrupt` came before it could see the new process.
         if self._is_interrupted or self._process is None:
             raise Unstarted
@@ -90,6 +91,9 @@ class ChildProcess:
         self._is_interrupted = True
         if (process := self._process) is not None:
             process.interrupt()
+
+    def _exit_seconds(self) -> float:
+        return INTERRUPTED_EXIT_SECONDS if self._is_interrupted else EXIT_SECONDS
 
     def end(self) -> None:
         if (process := self._process) is not None and not process.is_ended:

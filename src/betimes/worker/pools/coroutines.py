@@ -19,8 +19,8 @@ class CoroutinePool(Pool):
         self._on_close = on_close
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def close(self) -> None:
-        super().close()
+    def interrupt(self) -> None:
+        self.close()
         if self.running:
             self._loop.call(lambda: [task.cancel() for task in self._tasks])
 

@@ -52,12 +52,20 @@ class Pool:
     def warm_up(self) -> None:
         """Get ready for a job that will soon be due."""
 
+    @property
+    def has_ended(self) -> bool:
+        return not self.running
+
     def close(self) -> None:
-        """Start nothing more, end what is idle, and interrupt whatever can be."""
+        """Start nothing more, and let each thread or process end once it is idle."""
         self.is_closed = True
 
+    def interrupt(self) -> None:
+        """Close, and cut short the jobs that can be."""
+        self.close()
+
     def join(self, deadline: float) -> None:
-        """After `close`: wait for what it has ended, until a time of `time.monotonic`."""
+        """After `interrupt`: wait for what it has ended, until a time of `time.monotonic`."""
 
     def _start(self, queue: "TaskQueue", claims: Sequence[Claim]) -> None:
         """Run these in a place, then more from the queue, then call `release`. Under the lock."""

@@ -24,11 +24,13 @@ class ProcessPool(ThreadPool):
         is_shared: bool = False,
     ) -> None:
         super().__init__(name, size, is_shared=is_shared)
+        self.on_ready = on_ready
+        self.starting: dict[PoolThread, TaskQueue] = {}
+        """The members whose processes are starting, and the queue whose place each holds."""
         self._new_child = new_child
-        self._on_ready = on_ready
 
     def is_starting(self, queue: TaskQueue) -> bool:
-        return bool(queue.starting) and not self.idle
+        return not self.idle and queue in list(self.starting.values())
 
     def warm_up(self) -> None:
         with self._lock, suppress(RuntimeError):
@@ -38,39 +40,54 @@ class ProcessPool(ThreadPool):
             elif not self._threads:
                 self.idle.append(self._spawn(None))
 
+    @property
+    def has_ended(self) -> bool:
+        return not self._threads
+
+    def interrupt(self) -> None:
+        with self._lock:
+            self.close()
+            for member in self._threads:
+                member.interrupt()
+
     def join(self, deadline: float) -> None:
         for thread in list(self._threads.values()):
             thread.join(deadline - time.monotonic())
 
     def _new_member(self) -> PoolThread:
-        return _ProcessThread(self._new_child(), self._on_ready)
+        return _ProcessThread(self, self._new_child())
 
 
 class _ProcessThread(PoolThread):
-    def __init__(self, child: ChildProcess, on_ready: Callable[[], None]) -> None:
+    def __init__(self, pool: ProcessPool, child: ChildProcess) -> None:
         super().__init__()
+        self._pool = pool
         self._child = child
-        self._on_ready = on_ready
 
     def runner(self, queue: TaskQueue) -> Callable[[Sequence[Claim]], None]:
         return partial(self._run, queue)
 
     def _run(self, queue: TaskQueue, claims: Sequence[Claim]) -> None:
+        self.after_release()
         if self._child.is_ready:
             queue.run(claims, self._child)
-            if self._child.is_ready:
+            if self._child.is_ready or self._pool.is_closed:
                 return
         else:
             # Starting takes long, and meanwhile another process or worker may be free for them.
             queue.put_back(claims)
-        queue.starting.add(self)
+            if self._pool.idle:
+                self._pool.offer(queue)
+        self._pool.starting[self] = queue
         try:
             self._child.start()
         except Exception as error:
             queue.error = error
-        finally:
-            queue.starting.remove(self)
-            self._on_ready()
+
+    def after_release(self) -> None:
+        # No sooner, or the next claim would find no idle process and start another.
+        if self._pool.starting.pop(self, None):
+            self._pool.on_ready()
 
     def idle_seconds(self) -> float:
         return IDLE_SECONDS

@@ -38,8 +38,6 @@ class TaskQueue:
         self.limit = min(limit, pool.size - pool.reserved)
         self.error: BaseException | None = None
         """Why a thread or a process could not be started."""
-        self.starting: set[object] = set()
-        """The places whose processes are starting."""
         self.running = 0
         self.busy_seconds = 0.0
         """This and `running` are the pool's to change."""
@@ -77,7 +75,7 @@ class TaskQueue:
 
     @property
     def has_ended(self) -> bool:
-        return not self.running
+        return not self.running and (not self.pool.is_closed or self.pool.has_ended)
 
     def slots(self, places: int | None) -> int:
         return self.batch_size * (self.limit if places is None else places)
@@ -93,11 +91,12 @@ class TaskQueue:
         return [StageLoad(name, places, self.waiting, pool.busy_seconds(self), 0, ended)]
 
     def stop(self) -> None:
-        pass
+        if not self.pool.is_shared:
+            self.pool.close()
 
     def interrupt(self) -> None:
         if not self.pool.is_shared:
-            self.pool.close()
+            self.pool.interrupt()
 
     def close(self, deadline: float) -> None:
         if not self.pool.is_shared:

@@ -31,6 +31,9 @@ class PoolThread:
     def open(self) -> None:
         """Get ready for work that is soon to come."""
 
+    def after_release(self) -> None:
+        pass
+
     def interrupt(self) -> None:
         """From another thread."""
 
@@ -49,8 +52,7 @@ class ThreadPool(Pool):
     def close(self) -> None:
         with self._lock:
             super().close()
-            for member in self._threads:
-                member.interrupt()
+            for member in self.idle:
                 member.waiter.wake()
 
     def _new_member(self) -> PoolThread:
@@ -85,6 +87,7 @@ class ThreadPool(Pool):
                 with self._lock:
                     self.idle.append(member)
                     self.release(work[0])
+                member.after_release()
         finally:
             member.close()
             with self._lock:
