@@ -1,4 +1,6 @@
 import os
+import sys
+import textwrap
 import traceback
 from contextlib import contextmanager
 
@@ -29,3 +31,11 @@ def noting(folder, fails=None):
 
 def all_closed(folder):
     return bool(list(folder.glob("closed-*"))) and not list(folder.glob("open-*"))
+
+
+def run_script(site, text, *flags):
+    """Run a script to a clean end, and return what it printed and what it logged."""
+    (site.folder / "script.py").write_text(textwrap.dedent(text))
+    script = site.start(sys.executable, *flags, "script.py")
+    assert script.process.wait(60) == 0, script.log
+    return script.out, script.log

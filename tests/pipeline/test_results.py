@@ -268,7 +268,6 @@ async def coroutine(item):
         (lambda p: p.run([1]), "no stages"),
         (lambda p: p.map(abs).run(7), "must be iterable"),
         (lambda p: p.map(abs).run([], ordered=True), "no option 'ordered'"),
-        (lambda p: p.map(lambda n: coroutine(n)).run([1]), "make it async def"),
     ],
 )
 def test_mistakes_are_named(build, message):

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from betimes.pipeline.checkpoint import Tracker
@@ -26,10 +27,6 @@ class Feed(Generic[T]):
         self._tracker = tracker
         self._states = [pool.state for pool in run.pools]
         self._is_left = False
-        needs_this_thread = run.is_on_callers_loop and any(
-            state.stage.mode == "async" for state in self._states
-        )
-        self._loop_thread = threading.get_ident() if needs_this_thread else None
         run.source.switch(BUSY)
 
     @property
@@ -44,19 +41,19 @@ class Feed(Generic[T]):
         """
         self._check_may_block()
         if self._add(item):
-            drive(self._wait_for_room(ThreadWaiter()))
+            drive(self._wait_for_room(ThreadWaiter(), self._check_may_block))
 
     async def aput(self, item: T) -> None:
         """As `put`, without blocking the event loop."""
         if self._add(item):
             from betimes.pipeline.runtime.loops import running_loop
 
-            await self._wait_for_room(running_loop().waiter())
+            await self._wait_for_room(running_loop().waiter(), lambda: None)
 
     def join(self) -> None:
         """Wait until every input is finished, with those that stages have put meanwhile."""
-        self._check_may_block()
         while not (self._tracker.is_idle() or self._run.is_halted or self._run.has_ended()):
+            self._check_may_block()
             time.sleep(0.005)
         if self._run.error is not None:
             raise self._run.error
@@ -69,7 +66,7 @@ class Feed(Generic[T]):
         return serving.get(None) in self._states
 
     def _check_may_block(self) -> None:
-        if threading.get_ident() == self._loop_thread and not self._is_inside():
+        if threading.get_ident() == self._run.needed_thread and not self._is_inside():
             raise RuntimeError("this would block the loop that the stages run on; use feed.aput")
 
     def _add(self, item: T) -> bool:
@@ -86,10 +83,11 @@ class Feed(Generic[T]):
         # A stage that feeds its own pipeline must not wait for room that only it can make.
         return is_full and not self._is_inside()
 
-    async def _wait_for_room(self, waiter: Waiter) -> None:
+    async def _wait_for_room(self, waiter: Waiter, check: Callable[[], None]) -> None:
         run = self._run
 
         def is_free() -> bool:
+            check()
             return run.is_halted or not run.inbox.is_full(None)
 
         run.source.switch(BLOCKED)

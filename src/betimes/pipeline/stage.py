@@ -63,7 +63,11 @@ def function_stage(
         raise TypeError(f"{kind}() takes a function, not {function!r}")
     if setup is not None and not callable(setup):
         raise TypeError("setup must be a function that returns a context manager")
-    mode = check_mode(name, function, options.get("mode"), options.get("timeout"))
+    mode, timeout = options.get("mode"), options.get("timeout")
+    if mode is None and timeout is not None and is_async(inspect.unwrap(function)):
+        # A thread cannot have a timeout, so this decorator is taken to return the coroutine.
+        mode = "async"
+    mode = check_mode(name, function, mode, timeout)
     workers = options.get("workers", "auto" if isinstance(mode, Executor) else 1)
     on_error = options.get("on_error", "raise")
     if on_error not in ("raise", "skip") and (not callable(on_error) or is_async(on_error)):
@@ -78,7 +82,7 @@ def function_stage(
         setup,
         None if buffer is None else count("buffer", buffer),
         count("attempts", options.get("attempts", 1)),
-        positive("timeout", options.get("timeout")),
+        positive("timeout", timeout),
         positive("rate", options.get("rate")),
         on_error,
     )
@@ -130,7 +134,3 @@ def positive(option: str, value: object) -> float | None:
     if not isinstance(number, int | float) or not (math.isfinite(number) and 0 < number <= 1e9):
         raise ValueError(f"{option} must be a positive number, not {value!r}")
     return float(number)
-
-
-def bind(function: Callable[..., Any], resource: object) -> Callable[[Any], Any]:
-    return lambda item: function(item, resource)

@@ -5,10 +5,10 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import AsyncExitStack
 from typing import Any
 
+from betimes.pipeline.awaiter import awaited
 from betimes.pipeline.runtime import loops
 from betimes.pipeline.runtime.stage_worker import StageState, StageWorker
 from betimes.pipeline.signals import Halted
-from betimes.pipeline.stage import bind
 
 
 class CoroutineWorker(StageWorker):
@@ -17,7 +17,7 @@ class CoroutineWorker(StageWorker):
     def __init__(self, state: StageState, number: int, loop: loops.Loop) -> None:
         super().__init__(state, number, loop.waiter())
         self._loop = loop
-        self._cancel: Callable[[], object] | None = None
+        self._cancel: Callable[[], object] = lambda: None
         self._breathed_at = 0.0
         self._turn = -1
 
@@ -29,24 +29,21 @@ class CoroutineWorker(StageWorker):
         if stage.setup is not None:
             manager = stage.setup()
             if hasattr(manager, "__aenter__"):
-                self.function = bind(stage.function, await stack.enter_async_context(manager))
+                resource = await stack.enter_async_context(manager)
             else:
-                self.function = bind(stage.function, stack.enter_context(manager))
+                resource = stack.enter_context(manager)
+            self.function = lambda item: stage.function(item, resource)
         if stage.timeout is not None and stage.kind != "flat_map":
             unlimited = self.function
-            self.function = lambda item: loops.within(stage.timeout, unlimited(item))
-
-    def begin_clean_up(self) -> None:
-        self._cancel = None
+            self.function = lambda item: loops.within(stage.timeout, awaited(unlimited(item)))
 
     def halt(self) -> None:
         super().halt()
         self._loop.call(self._interrupt)
 
     def _interrupt(self) -> None:
-        cancel, self._cancel = self._cancel, None
-        if cancel is not None:
-            cancel()
+        if self.should_cancel():
+            self._cancel()
 
     async def breathe(self) -> None:
         # A function that never really waits would otherwise keep the loop to itself.

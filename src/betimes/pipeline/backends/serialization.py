@@ -1,23 +1,28 @@
 """Functions, values and errors on their way between processes."""
 
+import functools
 import io
 import marshal
 import pickle
 import socket
 import struct
+import sys
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
-from types import CodeType, CoroutineType, FunctionType
+from operator import attrgetter, call, itemgetter
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import cloudpickle
 
-from betimes.pipeline.stage import Stage
+PackedError = tuple[bytes, str, str]
+"""An error's pickle, its last line and its traceback."""
 
-_PACKAGE = f"{Path(__file__).parents[2]}/"
+_PACKAGE = __file__.rsplit("/", 3)[0] + "/"
 _LENGTH = struct.Struct("!Q")
+_CachedFunction = type(functools.cache(int))
 
 
 class RemoteTraceback(Exception):
@@ -27,13 +32,30 @@ class RemoteTraceback(Exception):
 class Unpicklable(NamedTuple):
     """Stands in a list of results for one that could not be pickled."""
 
-    error: tuple[bytes, str, str]
+    error: PackedError
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    # cloudpickle drops a function's file name, which would leave its tracebacks unreadable.
+class Call:
+    """Is unpickled as the result of `function(*arguments)`."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: object) -> None:
+        self._reduced = function, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._reduced
+
+
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     dispatch_table = cloudpickle.Pickler.dispatch_table.new_child(
-        {CodeType: lambda code: (marshal.loads, (marshal.dumps(code),))}
+        {
+            # cloudpickle drops a function's file name, which would leave its tracebacks unreadable.
+            CodeType: lambda code: (marshal.loads, (marshal.dumps(code),)),
+            _CachedFunction: lambda function: _reduce_cached(function),
+            # Up to Python 3.11 it holds a lock.
+            functools.cached_property: lambda p: (type(p), (p.func,), {"attrname": p.attrname}),
+            # `functools.singledispatch` keeps its cache in one.
+            WeakKeyDictionary: lambda mapping: (WeakKeyDictionary, (dict(mapping),)),
+        }
     )
 
     def reducer_override(self, value: Any) -> Any:
@@ -47,6 +69,16 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return super().reducer_override(_without_annotations(value))
 
 
+def _reduce_cached(function: Any) -> Any:
+    """A cached function goes by name if it can be imported, and else with an empty cache."""
+    with suppress(AttributeError, KeyError):
+        found = attrgetter(function.__qualname__)(sys.modules[function.__module__])
+        if found is function and function.__module__ != "__main__":
+            return function.__qualname__
+    cache = Call(functools.lru_cache, *itemgetter("maxsize", "typed")(function.cache_parameters()))
+    return call, (cache, function.__wrapped__)
+
+
 def _without_annotations(function: FunctionType) -> FunctionType:
     copy = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
     for name in ("name", "qualname", "module", "doc", "defaults", "kwdefaults", "dict"):
@@ -54,10 +86,10 @@ def _without_annotations(function: FunctionType) -> FunctionType:
     return copy
 
 
-def pack(value: object, what: str) -> bytes:
+def pack(value: object, what: str, pickler: Callable[[io.BytesIO], Pickler] = Pickler) -> bytes:
     try:
         with io.BytesIO() as buffer:
-            _Pickler(buffer).dump(value)
+            pickler(buffer).dump(value)
             return buffer.getvalue()
     except Exception as error:
         raise pickle.PicklingError(f"{what} cannot be sent between processes: {error}") from error
@@ -71,22 +103,11 @@ def unpack(data: bytes | bytearray, what: str) -> Any:
         raise pickle.UnpicklingError(f"{what} cannot be rebuilt: {error!r}{advice}") from error
 
 
-def remote_function(stage: Stage) -> Callable[..., Any]:
-    """A filter's verdict comes back as a bool, because a match object, say, cannot be pickled."""
-    function = stage.function
-
-    def verdict(*arguments: Any) -> object:
-        result = function(*arguments)
-        return result if type(result) is CoroutineType else bool(result)
-
-    return verdict if stage.kind == "filter" else function
-
-
-def pack_error(error: BaseException) -> tuple[bytes, str, str]:
+def pack_error(error: BaseException) -> PackedError:
     data = b""
     # Pickle calls an exception's class with its `args`, which fails or garbles if it has its own
     # `__init__`. Then it is rebuilt field by field.
-    for form in (error, _Fields(error)):
+    for form in (error, Call(_from_fields, type(error), error.args, vars(error))):
         with suppress(Exception):
             packed = pack(form, "the error")
             if str(pickle.loads(packed)) == str(error) or form is not error:
@@ -98,14 +119,6 @@ def pack_error(error: BaseException) -> tuple[bytes, str, str]:
     return data, summary, "".join(report.format()).rstrip()
 
 
-class _Fields:
-    def __init__(self, error: BaseException) -> None:
-        self._error = error
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _from_fields, (type(self._error), self._error.args, vars(self._error))
-
-
 def _from_fields(kind: type[BaseException], args: tuple[Any, ...], fields: Any) -> BaseException:
     error = kind.__new__(kind)
     error.args = args
@@ -113,7 +126,7 @@ def _from_fields(kind: type[BaseException], args: tuple[Any, ...], fields: Any) 
     return error
 
 
-def unpack_error(packed: tuple[bytes, str, str]) -> BaseException:
+def unpack_error(packed: PackedError) -> BaseException:
     """The error itself if it survives pickling, else a RuntimeError that says the same."""
     data, summary, trace = packed
     try:
@@ -124,24 +137,24 @@ def unpack_error(packed: tuple[bytes, str, str]) -> BaseException:
     return error
 
 
-def send(link: socket.socket, data: bytes) -> None:
+def send(connection: socket.socket, data: bytes) -> None:
     if len(data) < 65_536:
-        link.sendall(_LENGTH.pack(len(data)) + data)
+        connection.sendall(_LENGTH.pack(len(data)) + data)
     else:
-        link.sendall(_LENGTH.pack(len(data)))
-        link.sendall(data)
+        connection.sendall(_LENGTH.pack(len(data)))
+        connection.sendall(data)
 
 
-def receive(link: socket.socket) -> bytearray:
+def receive(connection: socket.socket) -> bytearray:
     """The next message, or EOFError if the other end has gone, even in the middle of one."""
-    return _read(link, _LENGTH.unpack(_read(link, _LENGTH.size))[0])
+    return _read(connection, _LENGTH.unpack(_read(connection, _LENGTH.size))[0])
 
 
-def _read(link: socket.socket, size: int) -> bytearray:
+def _read(connection: socket.socket, size: int) -> bytearray:
     data = bytearray(size)
     rest = memoryview(data)
     while rest:
-        if not (count := link.recv_into(rest, 0, socket.MSG_WAITALL)):
+        if not (count := connection.recv_into(rest, 0, socket.MSG_WAITALL)):
             raise EOFError
         rest = rest[count:]
     return data

@@ -8,6 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from betimes.pipeline.awaiter import awaited, outcome_of, unwrap
+from betimes.pipeline.runtime.waiters import Waiter, drive
+
 T = TypeVar("T")
 
 
@@ -44,6 +47,23 @@ class Loop:
             task.add_done_callback(self._tasks.discard)
 
         self.call(start)
+
+    def run(self, work: Awaitable[Any], waiter: Waiter, should_cancel: Callable[[], bool]) -> Any:
+        """From another thread: block for a result. `should_cancel` is asked at each wake-up."""
+        context = contextvars.copy_context()
+        tasks: list[asyncio.Task[Any]] = []
+
+        def start() -> None:
+            tasks.append(self.loop.create_task(outcome_of(work), context=context))
+            tasks[0].add_done_callback(lambda _: waiter.wake())
+
+        self.call(start)
+        while not (tasks and tasks[0].done()):
+            if should_cancel():
+                # One iteration later, by when the task has begun and can unwind.
+                self.call(lambda: self.loop.call_soon(tasks[0].cancel))
+            drive(waiter.wait())
+        return unwrap(tasks[0].result())
 
     def waiter(self) -> "LoopWaiter":
         return LoopWaiter(self.loop)
@@ -145,7 +165,9 @@ async def within(seconds: float | None, work: Awaitable[T]) -> T:
 async def outputs_of(made: Any, timeout: float | None) -> AsyncGenerator[Any, None]:
     """What an async `flat_map` gives: an async generator, or a coroutine that returns a list."""
     if not hasattr(made, "__aiter__"):
-        for output in await within(timeout, made):
+        made = await within(timeout, awaited(made))
+    if not hasattr(made, "__aiter__"):
+        for output in made:
             yield output
         return
     outputs = aiter(made)

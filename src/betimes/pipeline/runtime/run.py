@@ -1,7 +1,6 @@
 """One run of a pipeline: its queues and crews, and the owner of their errors."""
 
 import atexit
-import logging
 import sys
 import threading
 import time
@@ -9,6 +8,8 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from betimes.logs import log
+from betimes.pipeline import forks
 from betimes.pipeline.report import Meter, Report, StageReport, summarise
 from betimes.pipeline.runtime.autoscale import Balancer, first_size
 from betimes.pipeline.runtime.channel import Channel, Drain, Outlet
@@ -21,8 +22,6 @@ from betimes.pipeline.stage import Stage
 
 if TYPE_CHECKING:
     from betimes.pipeline.runtime.loops import Loop, LoopThread
-
-log = logging.getLogger("betimes")
 
 SHUTDOWN_TIMEOUT = 5.0
 """How long a run that is cut short waits for its workers' present items and their clean-up."""
@@ -50,8 +49,12 @@ class Run:
         self.source = Meter()
         self.consumer = Meter() if streams else None
         self.outbox = Channel(stages[-1].buffer)
+        self.pid = forks.pid
+        """A fork has a copy of the run but none of its workers, and must leave it alone."""
         self.loop = loop
-        self.is_on_callers_loop = loop is not None
+        self.needed_thread: int | None = None
+        """The thread of the caller's event loop, once a stage depends on that loop."""
+        self._callers_thread = None if loop is None else threading.get_ident()
         self.waiters: list[Waiter] = []
         """Rung when a stage ends or the run halts."""
         self.outsiders: list[Participant] = []
@@ -75,16 +78,15 @@ class Run:
     def _build(
         self, stages: Sequence[Stage], outlet: Outlet, ordered: bool, stands_alone: bool
     ) -> None:
-        if any(stage.mode == "async" for stage in stages):
-            self.need_loop()
         for stage in reversed(stages):
             inbox = Channel(stage.buffer)
             if ordered and stage.workers != 1:
                 inbox = OrderedChannel(stage.buffer)
                 outlet = Sequencer(inbox, outlet)
-            state = StageState(stage, inbox, outlet, self.fail, None if stands_alone else self.stop)
+            stop = None if stands_alone else self.stop
+            state = StageState(stage, inbox, outlet, self.fail, stop, self._loop_for_stage)
             try:
-                pool = StagePool(state, self.loop, lambda: 0.8 * self._patience, self.wake)
+                pool = StagePool(state, lambda: 0.8 * self._patience, self.wake)
             except Exception as error:
                 error.add_note(f"in stage {stage.name!r}")
                 raise
@@ -93,13 +95,22 @@ class Run:
         self.inbox = inbox
 
     def need_loop(self) -> "Loop":
-        if self.loop is None:
-            from betimes.pipeline.runtime.loops import LoopThread
+        with self.admitting:
+            if self.loop is None:
+                from betimes.pipeline.runtime.loops import LoopThread
 
-            self.loop = self._own_loop = LoopThread(
-                "betimes-loop", lambda error: self.fail(error, "in the pipeline's event loop")
-            )
-        return self.loop
+                self.loop = self._own_loop = LoopThread(
+                    "betimes-loop", lambda error: self.fail(error, "in the pipeline's event loop")
+                )
+            return self.loop
+
+    def _loop_for_stage(self) -> "Loop":
+        if self.needed_thread != self._callers_thread:
+            self.needed_thread = self._callers_thread
+            # A `feed.put` may be blocking that thread already, and must now raise.
+            for pool in self.pools[:1]:
+                wake_all(pool.state.inbox.givers)
+        return self.need_loop()
 
     def start(self) -> None:
         _live.add(self)
@@ -231,7 +242,8 @@ _live: weakref.WeakSet[Run] = weakref.WeakSet()
 
 @atexit.register
 def _close_streams_left_open() -> None:
-    for run in list(_live):
+    runs = [run for run in _live if run.pid == forks.pid]
+    for run in runs:
         run.halt(CTRL_C_TIMEOUT)
-    for run in list(_live):
+    for run in runs:
         drive(run.close(ThreadWaiter()))

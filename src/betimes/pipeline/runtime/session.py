@@ -11,6 +11,7 @@ from collections.abc import (
 )
 from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, TypeVar
 
+from betimes.pipeline import forks
 from betimes.pipeline.checkpoint import Checkpoint, Tracker
 from betimes.pipeline.progress import Display
 from betimes.pipeline.report import BUSY, Report
@@ -78,9 +79,11 @@ class Session:
             is_here = reads_here and not self._source.is_async
             self._source.read_here() if is_here else self._source.start()
 
-    async def end(self, waiter: Waiter, cause: BaseException | None = None) -> Report:
+    async def end(self, waiter: Waiter, cause: BaseException | None = None) -> None:
         """Close the run. Raise its error, unless the caller is already unwinding from `cause`."""
         run = self.run
+        if run.pid != forks.pid:
+            return
         run.halt(_patience(cause))
         try:
             if self._source is not None:
@@ -92,7 +95,6 @@ class Session:
         if cause is not None and run.error not in (None, cause):
             notes = " ".join(getattr(run.error, "__notes__", ()))
             cause.add_note(f"the pipeline failed too: {run.error!r} {notes}")
-        return run.report()
 
     async def drain(self, waiter: Waiter, *, reads_here: bool = False) -> Report:
         try:
@@ -101,7 +103,8 @@ class Session:
         except BaseException as cause:
             await self.end(waiter, cause)
             raise
-        return await self.end(waiter)
+        await self.end(waiter)
+        return self.run.report()
 
     def consumer(self, waiter: Waiter) -> Participant:
         consumer = Participant(waiter)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any, TypeVar
 
+from betimes.pipeline import forks
 from betimes.pipeline.checkpoint import Tracker
 from betimes.pipeline.report import BUSY, OFF
 from betimes.pipeline.runtime.participant import Participant
@@ -90,6 +91,7 @@ class Source(Participant):
         except (Halted, Stop):
             pass
         except BaseException as error:
+            forks.end_if_forked(run.pid, error)
             if isinstance(error, KeyboardInterrupt) and self._thread is None and not self.is_async:
                 raise
             if not self.is_halted:
@@ -97,6 +99,7 @@ class Source(Participant):
                 place = f"in the source, after {self.meter.items:,} inputs"
                 run.fail(error, place, halts=not isinstance(error, Exception))
         finally:
+            forks.end_if_forked(run.pid)
             self.meter.switch(OFF)
             run.stop()
             self.has_ended = True
@@ -126,6 +129,7 @@ class Source(Participant):
                 await self._wait_for_room()
 
     async def _wait_for_room(self) -> None:
+        forks.end_if_forked(self._run.pid)
         await self.wait_for_room(self._run.inbox)
         if self._run.inbox.is_closed:
             raise Halted

@@ -5,32 +5,28 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Executor
+from functools import partial
 from itertools import count
-from typing import TYPE_CHECKING
 
 from betimes.pipeline.report import Meter, StageReport, summarise
 from betimes.pipeline.runtime.batching import BatchWorker
 from betimes.pipeline.runtime.stage_worker import StageState, StageWorker
 from betimes.pipeline.runtime.waiters import ThreadWaiter, drive
 
-if TYPE_CHECKING:
-    from betimes.pipeline.runtime.loops import Loop
-
 
 class StagePool:
     def __init__(
         self,
         state: StageState,
-        loop: "Loop | None",
         patience: Callable[[], float],
         on_end: Callable[[], None],
     ) -> None:
         self.state = state
         self.threads: list[threading.Thread] = []
         self.has_ended = False
-        self._loop = loop if state.stage.mode == "async" else None
+        self._loop = state.need_loop() if state.stage.mode == "async" else None
         self._on_end = on_end
-        self._hire, self._close = _recruiter(state, loop, patience)
+        self._hire, self._close = _recruiter(state, patience)
         self._context = contextvars.copy_context()
         self._lock = threading.RLock()
         self._workers: list[StageWorker] = []
@@ -125,7 +121,7 @@ class StagePool:
 
 
 def _recruiter(
-    state: StageState, loop: "Loop | None", patience: Callable[[], float]
+    state: StageState, patience: Callable[[], float]
 ) -> tuple[Callable[[int], StageWorker], Callable[[], None]]:
     """How to make the stage's workers, and what to do after the last. Imports only that kind."""
     stage = state.stage
@@ -135,18 +131,19 @@ def _recruiter(
         errand = ExecutorBinding(stage, stage.mode)
         return (lambda number: ExecutorWorker(state, number, errand, patience)), errand.close
     if stage.mode == "process":
-        from betimes.pipeline.backends import serialization
+        from betimes.pipeline.backends.function import PackedFunction
+        from betimes.pipeline.backends.process.environment import Environment
+        from betimes.pipeline.backends.process.handle import Process
         from betimes.pipeline.backends.process.worker import ProcessWorker
 
-        packed = serialization.pack(
-            (serialization.remote_function(stage), stage.setup), "the function"
-        )
-        return (lambda number: ProcessWorker(state, number, packed, patience)), _nothing
+        is_filter = stage.kind == "filter"
+        packed = PackedFunction(stage.function, stage.setup, is_filter=is_filter, is_shared=False)
+        spawn = partial(Process, patience, Environment.now())
+        return (lambda number: ProcessWorker(state, number, packed, spawn)), _nothing
     if stage.mode == "async":
         from betimes.pipeline.backends.coroutine import CoroutineWorker
 
-        assert loop is not None
-        return (lambda number: CoroutineWorker(state, number, loop)), _nothing
+        return (lambda number: CoroutineWorker(state, number, state.need_loop())), _nothing
     kind = BatchWorker if stage.kind == "batch" else StageWorker
     return (lambda number: kind(state, number, ThreadWaiter())), _nothing
 

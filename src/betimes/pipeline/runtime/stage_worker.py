@@ -7,9 +7,12 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import AsyncExitStack, aclosing
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from types import CoroutineType
-from typing import Any, TypeGuard
+from typing import TYPE_CHECKING, Any, TypeGuard
 
+from betimes.pipeline import forks
+from betimes.pipeline.awaiter import Awaiter
 from betimes.pipeline.report import BUSY, OFF
 from betimes.pipeline.runtime.channel import Channel, Outlet
 from betimes.pipeline.runtime.participant import Participant
@@ -24,7 +27,10 @@ from betimes.pipeline.signals import (
     WorkerLost,
     working,
 )
-from betimes.pipeline.stage import Stage, bind
+from betimes.pipeline.stage import Stage
+
+if TYPE_CHECKING:
+    from betimes.pipeline.runtime.loops import Loop
 
 NOTHING = object()
 """In place of a result: the item was filtered out or given up."""
@@ -47,6 +53,8 @@ class StageState:
     """Ends the run with an error, and a note on where it arose."""
     stop: Callable[[], None] | None
     """Ends the input. None where each input stands alone, and its errors go to its ticket."""
+    need_loop: Callable[[], "Loop"]
+    """Gives the run's event loop, and starts one if there is none."""
     workers: int = 0
     next_start: float = 0.0
     _lock: threading.Lock = field(default_factory=threading.Lock)
@@ -77,6 +85,12 @@ class StageWorker(Participant):
         self.number = number
         self.has_opened = False
         self.function: Callable[[Any], Any] = state.stage.function
+        self._pid = forks.pid
+        self._may_cancel = True
+        self._stack = AsyncExitStack()
+        self._awaiter = Awaiter(
+            self._stack, lambda work: state.need_loop().run(work, waiter, self.should_cancel)
+        )
 
     async def main(self) -> None:
         name = self.stage.name
@@ -84,33 +98,40 @@ class StageWorker(Participant):
         serving.set(self.state)
         try:
             # No error passes through the stack, so clean-up is the same however the run ends.
-            async with AsyncExitStack() as stack:
+            async with self._stack as stack:
                 place = f"in the setup of stage {name!r}"
                 try:
                     await self.open(stack)
+                    forks.end_if_forked(self._pid)
                     place, self.has_opened = f"in stage {name!r}", True
                     self.meter.switch(BUSY)
                     await self.work()
                 except BaseException as error:
+                    forks.end_if_forked(self._pid, error)
                     if not self.is_halted:
                         self.state.fail(error, place)
                 self.meter.switch(OFF)
-                self.begin_clean_up()
+                self._may_cancel = False
+            forks.end_if_forked(self._pid)
         except BaseException as error:
+            forks.end_if_forked(self._pid, error)
             self.state.fail(error, f"in the clean-up of stage {name!r}")
         # A ring that this worker took may have been for an item that it leaves behind.
         wake_one(self.state.inbox.takers)
 
     async def open(self, stack: AsyncExitStack) -> None:
-        if self.stage.setup is not None:
-            self.function = bind(self.stage.function, stack.enter_context(self.stage.setup()))
+        self.function = self._awaiter.bind(self.stage.function, self.stage.setup)
 
-    def begin_clean_up(self) -> None:
-        pass
+    def should_cancel(self) -> bool:
+        """True once after a halt, unless the clean-up has begun."""
+        if not (self.is_halted and self._may_cancel):
+            return False
+        self._may_cancel = False
+        return True
 
     async def work(self) -> None:
         stage = self.stage
-        is_plain = stage.kind == "map" and stage.rate is None and not self.is_async
+        is_plain = stage.kind == "map" and not (stage.rate or stage.gate or self.is_async)
         while not self.is_leaving:
             await (self._map_quickly() if is_plain else self._handle_each())
             if not self.is_leaving and not await self.wait_for_items(self.state.inbox):
@@ -120,7 +141,7 @@ class StageWorker(Participant):
         """`_handle_each` for the commonest stage, with nothing awaited while all goes well."""
         inbox, outlet, meter = self.state.inbox, self.state.outlet, self.meter
         entries, put = inbox.entries, outlet.put
-        function, gate = self.function, self.stage.gate
+        function, pid = self.function, self._pid
         while not self.is_leaving:
             try:
                 tag, item = entries.popleft()
@@ -128,19 +149,16 @@ class StageWorker(Participant):
                 return
             if inbox.givers and 2 * len(entries) <= inbox.capacity:
                 inbox.make_room()
-            if gate is not None:
-                try:
-                    item = gate(item)
-                except Exception as error:
-                    self._turn_away(tag, error)
-                    continue
             try:
                 result = function(item)
                 if type(result) is CoroutineType:
-                    raise _unawaited(result)
+                    result = self._awaiter.result(result)
             except BaseException as error:
+                forks.end_if_forked(pid, error)
                 failure = error
             else:
+                if forks.pid != pid:
+                    forks.end_forked_child(None)
                 meter.items += 1
                 if put(tag, result):
                     await self.wait_for_room(outlet)
@@ -175,12 +193,9 @@ class StageWorker(Participant):
         try:
             return item if self.stage.gate is None else self.stage.gate(item)
         except Exception as error:
-            self._turn_away(tag, error)
+            tag.fail(Failure(error, self.stage.name))
+            self.state.outlet.skip(tag)
             return NOTHING
-
-    def _turn_away(self, tag: Any, error: Exception) -> None:
-        tag.fail(Failure(error, self.stage.name))
-        self.state.outlet.skip(tag)
 
     async def handle(self, tag: Any, item: Any, failure: BaseException | None = None) -> None:
         """See one item through all its attempts. `failure` is that of a first one already made."""
@@ -200,17 +215,22 @@ class StageWorker(Participant):
             attempt, failure = attempt + 1, None
             try:
                 if is_flat:
-                    await self._spread(tag, item, made)
-                    break
-                result = self.function(item)
-                if self.is_async:
-                    result = await result
-                elif type(result) is CoroutineType:
-                    raise _unawaited(result)
-                if stage.kind == "filter":
-                    result = item if result else NOTHING
+                    await self._flat_map(tag, item, made)
+                else:
+                    returned = self.function(item)
+                    if self.is_async:
+                        returned = await returned
+                    while type(returned) is CoroutineType:
+                        returned = (
+                            await returned if self.is_async else self._awaiter.result(returned)
+                        )
+                    if stage.kind == "filter":
+                        returned = item if returned else NOTHING
+                    result = returned
             except BaseException as error:
                 failure = error
+            if forks.pid != self._pid:
+                forks.end_forked_child(failure)
         if failure is not None:
             result = self._give_up(tag, item, failure)
             del failure
@@ -225,11 +245,13 @@ class StageWorker(Participant):
         if is_full:
             await self.wait_for_room(outlet)
 
-    async def _spread(self, tag: Any, item: Any, made: list[int]) -> None:
+    async def _flat_map(self, tag: Any, item: Any, made: list[int]) -> None:
         """Pass on an item's results as they are made. A retry skips those already passed on."""
         outlet, position = self.state.outlet, 0
         async with aclosing(self.outputs(item)) as outputs:
             async for output in outputs:
+                if forks.pid != self._pid:
+                    forks.end_forked_child(None)
                 position += 1
                 if position > made[0]:
                     made[0] = position
@@ -240,10 +262,7 @@ class StageWorker(Participant):
                 await self.breathe()
 
     async def outputs(self, item: Any) -> AsyncGenerator[Any, None]:
-        made = self.function(item)
-        if type(made) is CoroutineType:
-            raise _unawaited(made)
-        for output in made:
+        for output in self._awaiter.outputs(self.function(item)):
             yield output
 
     def _may_retry(self, failure: BaseException, attempt: int) -> bool:
@@ -261,7 +280,7 @@ class StageWorker(Participant):
                 return NOTHING
             if callable(stage.on_error):
                 try:
-                    answer = stage.on_error(stage.name, item, failure)
+                    answer = forks.call(partial(stage.on_error, stage.name, item, failure))
                 except BaseException as error:
                     if error is not failure and error.__context__ is None:
                         error.__context__ = failure
@@ -284,8 +303,3 @@ def _is_plain(failure: BaseException) -> TypeGuard[Exception]:
 
 def where(stage: Stage, item: object) -> str:
     return f"stage {stage.name!r}, on item {_brief.repr(item)}"
-
-
-def _unawaited(result: Any) -> TypeError:
-    result.close()
-    return TypeError("the function returned a coroutine that nothing awaits; make it async def")

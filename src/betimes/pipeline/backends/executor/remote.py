@@ -15,11 +15,15 @@ from contextlib import ExitStack
 from contextvars import Context
 from typing import Any, NamedTuple
 
+from betimes.pipeline import forks
+from betimes.pipeline.awaiter import Awaiter
 from betimes.pipeline.backends import serialization
 from betimes.pipeline.signals import CurrentWorker, working
-from betimes.pipeline.stage import bind
 
 IDLE_SECONDS = 60.0
+
+Act = Callable[[Callable[[Any], Any], Awaiter], Any]
+"""Runs one item, given the function with its setup's value bound."""
 
 
 class Answer(NamedTuple):
@@ -43,12 +47,12 @@ class _Session:
         self.is_free = False
         self._error: BaseException | None = None
         self._errand = errand
-        self._calls: queue.SimpleQueue[tuple[Callable[[Any], Any], Future[Any]] | None]
+        self._calls: queue.SimpleQueue[tuple[Act, Future[Any]] | None]
         self._calls = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, args=(worker, *code), daemon=True)
         self._thread.start()
 
-    def submit(self, act: Callable[[Any], Any]) -> Future[Any]:
+    def submit(self, act: Act) -> Future[Any]:
         future: Future[Any] = Future()
         self._calls.put((act, future))
         return future
@@ -63,11 +67,12 @@ class _Session:
         bound = None
         try:
             with ExitStack() as stack:
+                awaiter = Awaiter(stack)
                 while call := self._next():
                     act, future = call
                     try:
-                        bound = bound or bind(function, _enter(stack, setup))
-                        outcome = act(bound)
+                        bound = bound or _bind(awaiter, function, setup)
+                        outcome = act(bound, awaiter)
                     except BaseException as error:
                         self.is_free = True
                         future.set_exception(error)
@@ -77,7 +82,7 @@ class _Session:
         except BaseException as error:
             self._error = error
 
-    def _next(self) -> tuple[Callable[[Any], Any], Future[Any]] | None:
+    def _next(self) -> tuple[Act, Future[Any]] | None:
         while True:
             try:
                 return self._calls.get(timeout=IDLE_SECONDS)
@@ -90,9 +95,9 @@ class _Session:
                         return None
 
 
-def _enter(stack: ExitStack, setup: Callable[[], Any]) -> Any:
+def _bind(awaiter: Awaiter, function: Any, setup: Callable[[], Any]) -> Any:
     try:
-        return stack.enter_context(setup())
+        return forks.call(lambda: awaiter.bind(function, setup))
     except BaseException as error:
         raise _SetupFailed from error
 
@@ -100,18 +105,19 @@ def _enter(stack: ExitStack, setup: Callable[[], Any]) -> Any:
 def run(
     errand: str, code: Any, is_flat: bool, worker: CurrentWorker, item: Any, packs: bool, _: str
 ) -> Answer:
-    def act(function: Callable[[Any], Any]) -> Any:
+    def act(function: Callable[[Any], Any], awaiter: Awaiter) -> Any:
         working.set(worker)
-        return list(function(item)) if is_flat else function(item)
+        if is_flat:
+            return forks.call(lambda: list(awaiter.outputs(function(item))))
+        return forks.call(lambda: awaiter.result(function(item)))
 
     try:
         if packs:
-            code, item = (
-                serialization.unpack(code, "the function"),
-                serialization.unpack(item, "the item"),
-            )
+            code = serialization.unpack(code, "the function")
+            item = serialization.unpack(item, "the item")
         if code[1] is None:
-            result = Context().run(act, code[0])
+            with ExitStack() as stack:
+                result = Context().run(act, code[0], Awaiter(stack))
         else:
             result = _borrow(errand, worker, code, act)
         return Answer(_host(), serialization.pack(result, "a result") if packs else result)
@@ -125,9 +131,7 @@ def _refusal(error: BaseException, packs: bool) -> Answer:
     return Answer(_host(), error=serialization.pack_error(error) if packs else error)
 
 
-def _borrow(
-    errand: str, worker: CurrentWorker, code: tuple[Any, Any], act: Callable[[Any], Any]
-) -> Any:
+def _borrow(errand: str, worker: CurrentWorker, code: tuple[Any, Any], act: Act) -> Any:
     with _lock:
         sessions = _sessions.setdefault(errand, [])
         session = next((each for each in sessions if each.is_free), None)

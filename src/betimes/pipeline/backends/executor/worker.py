@@ -9,6 +9,7 @@ from typing import Any
 
 from betimes.pipeline.backends import serialization
 from betimes.pipeline.backends.executor import remote
+from betimes.pipeline.backends.function import PackedFunction
 from betimes.pipeline.runtime.stage_worker import StageState, StageWorker, where
 from betimes.pipeline.runtime.waiters import ThreadWaiter
 from betimes.pipeline.signals import Halted, WorkerLost, current_worker
@@ -26,12 +27,16 @@ class ExecutorBinding:
         self._is_flat = stage.kind == "flat_map"
         # Threads share our memory, so what they get need not be picklable.
         self._packs = not isinstance(executor, ThreadPoolExecutor)
-        self._code = self.wrap((serialization.remote_function(stage), stage.setup), "the function")
+        self._code: Callable[[], object] = lambda: (stage.function, stage.setup)
+        if self._packs:
+            self._code = PackedFunction(
+                stage.function, stage.setup, is_filter=stage.kind == "filter", is_shared=True
+            ).next_copy
         self._hosts: set[str] = set()
         self._has_setup = stage.setup is not None
 
     def submit(self, item: Any) -> Future[remote.Answer]:
-        call = (self._id, self._code, self._is_flat, current_worker(), item)
+        call = (self._id, self._code(), self._is_flat, current_worker(), item)
         return self._executor.submit(remote.run, *call, self._packs, _nonce())
 
     def note_host(self, answer: remote.Answer) -> None:
@@ -39,11 +44,8 @@ class ExecutorBinding:
             self._hosts.add(answer.host)
 
     def error(self, answer: remote.Answer) -> BaseException | None:
-        return (
-            serialization.unpack_error(answer.error)
-            if self._packs and answer.error
-            else answer.error
-        )
+        is_packed = self._packs and answer.error is not None
+        return serialization.unpack_error(answer.error) if is_packed else answer.error
 
     def result(self, answer: remote.Answer) -> Any:
         return serialization.unpack(answer.result, "a result") if self._packs else answer.result
@@ -67,8 +69,8 @@ class ExecutorBinding:
         if error := next(filter(None, errors), None):
             raise error
 
-    def wrap(self, value: object, what: str) -> Any:
-        return serialization.pack(value, what) if self._packs else value
+    def pack(self, item: object) -> Any:
+        return serialization.pack(item, "the item") if self._packs else item
 
 
 class ExecutorWorker(StageWorker):
@@ -87,7 +89,7 @@ class ExecutorWorker(StageWorker):
         """The setup is entered on the executor's side."""
 
     def _call(self, item: Any) -> Any:
-        packed = self._errand.wrap(item, "the item")
+        packed = self._errand.pack(item)
         try:
             future = self._errand.submit(packed)
             future.add_done_callback(lambda _: self._waiter.wake())

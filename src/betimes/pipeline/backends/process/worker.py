@@ -1,6 +1,5 @@
 """A worker that runs its function in a process of its own."""
 
-import pickle
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack
@@ -10,6 +9,7 @@ from itertools import islice
 from typing import Any
 
 from betimes.pipeline.backends import serialization
+from betimes.pipeline.backends.function import PackedFunction
 from betimes.pipeline.backends.process.handle import Died, Process
 from betimes.pipeline.runtime.channel import Entry
 from betimes.pipeline.runtime.stage_worker import NOTHING, StageState, StageWorker
@@ -28,12 +28,12 @@ ChunkFailure = tuple[Entry, BaseException | None, Any]
 
 class ProcessWorker(StageWorker):
     def __init__(
-        self, state: StageState, number: int, packed: bytes, patience: Callable[[], float]
+        self, state: StageState, number: int, packed: PackedFunction, spawn: Callable[[], Process]
     ) -> None:
         super().__init__(state, number, ThreadWaiter())
         self.function = self._outputs if state.stage.kind == "flat_map" else self._call
         self._packed = packed
-        self._patience = patience
+        self._spawn = spawn
         self._process: Process | None = None
         self._chunk = 1
         self._pass_gate: Callable[[], Any] | None = None
@@ -64,49 +64,44 @@ class ProcessWorker(StageWorker):
         if self._process is not None and self._process.is_alive():
             return self._process
         for _ in range(CRASHES):
-            if self._process is not None:
-                self._process.end(at_once=True)
             try:
-                error = self._start()
+                return self._start()
             except Died as death:
-                error = WorkerLost(f"the worker process died of {death} as it started")
-                continue
-            break
-        if error is None and self._process is not None:
-            return self._process
+                error: BaseException = WorkerLost(
+                    f"the worker process died of {death} as it started"
+                )
+            except BaseException as failure:
+                error = failure
+                break
         # No item is to blame, so this is not for `on_error` to skip.
-        if error is not None and not self.is_halted:
+        if not self.is_halted:
             self.state.fail(error, f"in the setup of stage {self.stage.name!r}")
         raise Halted
 
-    def _start(self) -> BaseException | None:
+    def _start(self) -> Process:
+        if self._process is not None:
+            self._process.end(at_once=True)
         if not self.is_halted:
-            self._process = Process(self._patience)
+            self._process = self._spawn()
+        # Checked again, since a halt during the spawn has not interrupted the new process.
         if self.is_halted or self._process is None:
             raise Halted
-        start = (current_worker(), self.stage.kind == "flat_map", self._packed)
-        [(_, error, _)] = self._process.ask(pickle.dumps(start))
-        if error is not None:
-            self._process.end()
-        return error
+        is_flat = self.stage.kind == "flat_map"
+        self._process.load(self._packed.next_copy(), current_worker(), is_flat=is_flat)
+        return self._process
 
     def _close(self) -> None:
-        process = self._process
-        if process is None:
+        if (process := self._process) is None:
+            return
+        if self.is_halted or not process.is_alive():
+            process.interrupt()
+            process.end()
             return
         try:
-            if self.is_halted or not process.is_alive():
-                process.interrupt()
-                return
-            [(_, error, _)] = process.ask(pickle.dumps([]))
+            process.close()
         except Died as death:
             if self.stage.setup is not None and not self.is_halted:
                 raise WorkerLost(f"the worker process died of {death}") from None
-        else:
-            if error is not None:
-                raise error
-        finally:
-            process.end()
 
     def _call(self, item: Any) -> Any:
         [result] = self._outputs(item)
@@ -131,13 +126,7 @@ class ProcessWorker(StageWorker):
         # A new process takes long to start, and meanwhile the item may have become another's.
         if process is not earlier and self._pass_gate is not None:
             self._pass_gate()
-        for results, error, _ in process.ask(data, self.stage.timeout):
-            for result in results:
-                if type(result) is serialization.Unpicklable:
-                    raise serialization.unpack_error(result.error)
-                yield result
-            if error is not None:
-                raise error
+        return process.outputs(data, self.stage.timeout)
 
     async def work(self) -> None:
         stage, inbox = self.stage, self.state.inbox
