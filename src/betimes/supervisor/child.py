@@ -50,7 +50,7 @@ def main(role: str, lifeline: socket.socket, pulse_file: int) -> int:
 
     try:
         app = load_app(settings.app, settings.db)
-        start_logging(settings.log_level, settings.log_format)
+        start_logging(settings.log_level, settings.log_format, settings.app)
         store = app.client.store
         announce(store, app.tasks.values())
 
