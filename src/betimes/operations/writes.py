@@ -54,6 +54,8 @@ class InOneTransaction(Generic[T]):
 
 def run(client: Client, write: Write[T], caller: CallerConnection | None = None) -> T:
     """Make a change, as part of the caller's transaction if there is one."""
+    if caller is None:
+        _refuse_deadlock(client)
     return write.run(client.store, caller)
 
 
@@ -76,9 +78,8 @@ def add_each(
     `alone` they have a transaction of their own, which waits for the key.
     """
     requests = [jobs if call is None else IdempotentAdd(jobs, call) for jobs, call in additions]
-    return (
-        client.commits.add_each_unbatched(requests) if alone else client.commits.add_each(requests)
-    )
+    commits = client.commits
+    return commits.add_each_unbatched(requests) if alone else commits.add_each(requests)
 
 
 def add_in(client: Client, job: NewJob, connection: Connection) -> Record:
@@ -93,5 +94,15 @@ def transaction(client: Client, *, read_only: bool) -> Iterator[Connection]:
     store = client.store
     with ExitStack() as stack:
         if not read_only:
+            _refuse_deadlock(client)
             stack.enter_context(store.wait_to_write(leaves_gap=False))
         yield stack.enter_context(store.connect("read" if read_only else "synced"))
+
+
+def _refuse_deadlock(client: Client) -> None:
+    """Call before a write that does not join a transactional handler's transaction."""
+    if client.store.has_one_writer and client.caller_connection(None, writes=False):
+        raise RuntimeError(
+            "this needs a transaction of its own, and the handler's has SQLite's one write lock, "
+            "so it would wait for itself; call it before the handler's first write"
+        )
