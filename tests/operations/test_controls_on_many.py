@@ -81,7 +81,7 @@ def test_an_idempotent_control_that_is_cut_short_or_raced_changes_each_job_once(
         shift.run_once(either.client.store, once)
     with ThreadPoolExecutor(3) as pool:
         repeats = pool.map(lambda _: shift.run_once(App(db).client.store, once), range(3))
-        assert [receipt.body for receipt in repeats] == [b"40"] * 3
+        assert [response.body for response in repeats] == [b"40"] * 3
     assert {(either.jobs.get(job.id).due_at - job.due_at).total_seconds() for job in jobs} == {5}
 
 

@@ -19,8 +19,8 @@ from betimes.store import (
     CallerConnection,
     Control,
     IdempotentCall,
+    JobStore,
     Record,
-    Store,
     StoredResponse,
     apply,
 )
@@ -114,12 +114,12 @@ class _OnOne:
     ref: Ref
     control: Control
 
-    def run(self, store: Store, caller: CallerConnection | None) -> Record:
+    def run(self, store: JobStore, caller: CallerConnection | None) -> Record:
         if (record := apply.change(store, self.ref, self.control, caller)) is None:
             raise queries.not_found(self.ref)
         return record
 
-    def run_once(self, store: Store, call: IdempotentCall[Record]) -> StoredResponse:
+    def run_once(self, store: JobStore, call: IdempotentCall[Record]) -> StoredResponse:
         def render(result: Record | BetimesError | None, now: int) -> tuple[int, bytes]:
             return call.render(queries.not_found(self.ref) if result is None else result, now)
 

@@ -8,10 +8,11 @@ from betimes.client.job_options import check_name
 from betimes.model.errors import InvalidJob, shown
 from betimes.operations.writes import InOneTransaction, Write
 from betimes.store import (
+    BaseStore,
     CallerConnection,
     Filter,
     IdempotentCall,
-    Store,
+    JobStore,
     StoredResponse,
     Transaction,
     holds,
@@ -46,14 +47,14 @@ class _Release:
     names: list[str]
     shift: bool
 
-    def run(self, store: Store, caller: CallerConnection | None) -> int:
+    def run(self, store: JobStore, caller: CallerConnection | None) -> int:
         return self._after_shifting(store).run(store, caller)
 
-    def run_once(self, store: Store, call: IdempotentCall[int]) -> StoredResponse:
+    def run_once(self, store: JobStore, call: IdempotentCall[int]) -> StoredResponse:
         # A late copy of the request must not shift the timers of a hold that was placed since.
         return store.stored_response(call.key) or self._after_shifting(store).run_once(store, call)
 
-    def _after_shifting(self, store: Store) -> Write[int]:
+    def _after_shifting(self, store: JobStore) -> Write[int]:
         """Shift the timers now, and return the write that ends the hold."""
         count = give_back_time(store, self.names) if self.shift else 0
 
@@ -64,7 +65,7 @@ class _Release:
         return InOneTransaction(lift)
 
 
-def _names_for(store: Store, tasks: Iterable[BaseTask[...]], task: str | None) -> list[str]:
+def _names_for(store: JobStore, tasks: Iterable[BaseTask[...]], task: str | None) -> list[str]:
     """A task's name and aliases. An unknown name is refused, as a hold on it would stop nothing."""
     if task is None:
         return [holds.EVERYTHING]
@@ -84,7 +85,7 @@ def _names_for(store: Store, tasks: Iterable[BaseTask[...]], task: str | None) -
     raise InvalidJob(f"task {shown(task)} is unknown, and no job has it; the tasks are: {known}")
 
 
-def extend_to_aliases(store: Store, tasks: Iterable[BaseTask[...]]) -> None:
+def extend_to_aliases(store: BaseStore, tasks: Iterable[BaseTask[...]]) -> None:
     """Make a hold on any name of a task cover them all. Call before the first claim."""
     held = holds.read(store.settings()).keys()
     for task in tasks:

@@ -16,9 +16,9 @@ from betimes.store import (
     CallerConnection,
     IdempotentAdd,
     IdempotentCall,
+    JobStore,
     NewJob,
     Record,
-    Store,
     StoredResponse,
     Transaction,
     apply,
@@ -32,9 +32,9 @@ Addition = tuple[Sequence[NewJob], IdempotentCall[list[Accepted]] | None]
 
 
 class Write(Protocol[T]):
-    def run(self, store: Store, caller: CallerConnection | None, /) -> T: ...
+    def run(self, store: JobStore, caller: CallerConnection | None, /) -> T: ...
 
-    def run_once(self, store: Store, call: IdempotentCall[T], /) -> StoredResponse: ...
+    def run_once(self, store: JobStore, call: IdempotentCall[T], /) -> StoredResponse: ...
 
 
 @dataclass(frozen=True)
@@ -43,11 +43,11 @@ class InOneTransaction(Generic[T]):
 
     action: Callable[[Transaction], T]
 
-    def run(self, store: Store, caller: CallerConnection | None) -> T:
+    def run(self, store: JobStore, caller: CallerConnection | None) -> T:
         with store.transaction(caller) as tx:
             return self.action(tx)
 
-    def run_once(self, store: Store, call: IdempotentCall[T]) -> StoredResponse:
+    def run_once(self, store: JobStore, call: IdempotentCall[T]) -> StoredResponse:
         with store.transaction() as tx:
             return apply.at_most_once(tx, call, lambda: self.action(tx))
 
