@@ -1,7 +1,6 @@
 """Calling a task's handler, in a context of its own and, if it asks, in its job's transaction."""
 
 import inspect
-import os
 from collections.abc import Sequence
 from contextvars import Context
 from functools import partial
@@ -14,7 +13,7 @@ from betimes.execution.executor import Call
 from betimes.execution.loop import TaskLoop
 from betimes.execution.outcome import Rules, outcome_of
 from betimes.execution.values import arguments_of, result_of, watch_for_dropped_calls
-from betimes.pipeline.forks import end_forked_child
+from betimes.pipeline import forks
 from betimes.pipeline.runtime.loops import within
 from betimes.store import Claim
 from betimes.tasks.task import BaseTask, BatchTask, PipelineTask, Task
@@ -77,33 +76,30 @@ class TaskCall:
         transaction.run(handler, partial(outcome_of, Rules.of(task)))
 
     def _invoke(self, attempt: Attempt) -> Any:
-        pid = os.getpid()
+        pid = forks.pid
         try:
             if attempt.is_batch:
                 value = self._handler([arguments_of(self._task, each) for each in attempt.claims])
             else:
                 value = self._handler(**arguments_of(self._task, attempt.claims[0]))
         except BaseException as error:
-            if os.getpid() != pid:
-                end_forked_child(error)
+            forks.end_if_forked(pid, error)
             raise
-        if os.getpid() != pid:
-            end_forked_child(None)
+        if forks.pid != pid:
+            forks.end_forked_child(None)
         return value
 
 
 async def _awaited(value: Any) -> Any:
     """Also await a coroutine that is the result, as when a decorator forgets an `await`."""
-    pid, error = os.getpid(), None
+    pid = forks.pid
     try:
         if inspect.isawaitable(value):
             value = await value
         while inspect.iscoroutine(value):
             value = await value
-    except BaseException as caught:
-        if os.getpid() == pid:
-            raise
-        error = caught
-    if os.getpid() != pid:
-        end_forked_child(error)
+    except BaseException as error:
+        forks.end_if_forked(pid, error)
+        raise
+    forks.end_if_forked(pid)
     return value

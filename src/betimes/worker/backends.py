@@ -22,6 +22,7 @@ from betimes.model.job import rfc3339
 from betimes.model.pool_limits import PoolLimits
 from betimes.model.times import duration, to_datetime
 from betimes.monitor.tallies import Tallies
+from betimes.pipeline.backends.process.environment import Environment
 from betimes.pipeline.cpus import usable_cpus
 from betimes.pipeline.runtime.loops import Loop
 from betimes.store import Claim
@@ -69,7 +70,7 @@ class Backends:
         self.folder = os.getcwd()
         self.is_embedded = host_loop is not None
         self._cpus = usable_cpus()
-        self._new_child = partial(ChildProcess, app, limits, self.folder)
+        self._new_child = partial(ChildProcess, app, limits, Environment.now())
         self.isolation = Isolation(self._new_child, is_embedded=self.is_embedded)
         self._threads = ThreadPool("pool", limits.threads, is_shared=True)
         self._processes = ProcessPool(

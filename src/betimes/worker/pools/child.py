@@ -12,6 +12,7 @@ from betimes.execution.executor import Executor
 from betimes.execution.outcome import Unstarted
 from betimes.model.pool_limits import PoolLimits
 from betimes.pipeline.backends import serialization
+from betimes.pipeline.backends.process.environment import Environment
 from betimes.pipeline.backends.process.handle import Died, Process
 from betimes.pipeline.signals import CurrentWorker, WorkerLost
 from betimes.store import Claim
@@ -29,10 +30,10 @@ CANCEL_SECONDS = 5.0
 class ChildProcess:
     """Used by one thread at a time, but for `interrupt`."""
 
-    def __init__(self, app: object, limits: PoolLimits, folder: str) -> None:
+    def __init__(self, app: object, limits: PoolLimits, environment: Environment) -> None:
         self._app = app
         self._limits = limits
-        self._folder = folder
+        self._environment = environment
         self._process: Process | None = None
         self._jobs = 0
         self._is_interrupted = False
@@ -45,7 +46,7 @@ class ChildProcess:
         self.end()
         packed = serialization.pack((remote.call, partial(remote.setup, self._app)), "the app")
         if not self._is_interrupted:
-            self._process, self._jobs = Process(self._exit_seconds), 0
+            self._process, self._jobs = Process(self._exit_seconds, self._environment), 0
         # Checked again, in case `interrupt` came before it could see the new process.
         if self._is_interrupted or self._process is None:
             raise Unstarted
