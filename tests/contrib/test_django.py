@@ -201,3 +201,17 @@ def test_a_webhook_is_no_result_and_its_name_is_not_imported(site, project):
                 assert False, "a webhook passed for a result"
         assert "colorsys" not in sys.modules
     """)
+
+
+def test_a_task_with_a_timeout_uses_the_database_and_is_stopped_when_it_overruns(site, project):
+    with open(site.folder / "shop/tasks.py", "a") as file:
+        file.write("\n\n@task\ndef hang():\n    __import__('time').sleep(600)\n")
+    project.add_settings("""
+        OPTIONS["TASKS"] = {"shop.tasks.note": {"timeout": 60}, "shop.tasks.hang": {"timeout": 0.2}}
+    """)
+    project.start("worker")
+    project.run("""
+        assert finished(tasks.note.enqueue("a")).return_value == "a" and notes() == ["a"]
+        stopped = finished(tasks.hang.enqueue())
+        assert stopped.status == "FAILED" and "0.2 s" in stopped.errors[0].traceback, stopped
+    """)

@@ -15,7 +15,7 @@ def test_each_fault_in_a_tasks_options_is_named(site, project):
         "shop.tasks.note": ({"cron": "@daily"}, "cron calls it with no arguments"),
         "shop.tasks.anote": ({"retries": 3}, "no option 'retries'"),
         "shop.tasks.explode": ({"cron": "61 * * * *"}, "cannot be read"),
-        "shop.tasks.session": ({"timeout": 5}, "cannot have a timeout"),
+        "shop.tasks.session": ({"timeout": -5}, "timeout"),
         "shop.tasks.relay": ({"aliases": "old"}, "aliases takes a list"),
         "shop.letters.send": ({"rate": "10/s"}, "rate"),
     }
