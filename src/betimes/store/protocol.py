@@ -187,6 +187,9 @@ class WorkerStore(BaseStore, Protocol):
 
     def workers(self) -> list[WorkerRecord]: ...
 
+    def mark_stopping(self, worker: int) -> None:
+        """Note that a worker was told to stop, so that its eviction counts as no interruption."""
+
     def evict(self, record: WorkerRecord) -> int | None:
         """Remove a lost worker, put its jobs back with no attempt spent, and count them.
 

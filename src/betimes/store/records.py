@@ -254,6 +254,10 @@ class Pruned(msgspec.Struct, frozen=True):
         return cls(max(each.count for each in tables), any(each.has_more for each in tables))
 
 
+STOPPING_BEATS = -(2**62)
+"""A worker that is stopping counts its heartbeats on from here. Only changes of a count matter."""
+
+
 class WorkerRecord(msgspec.Struct, frozen=True):
     """A registered worker. `exited` is true only where the store knows that its process is gone."""
 
@@ -262,3 +266,7 @@ class WorkerRecord(msgspec.Struct, frozen=True):
     lease: int
     serves: list[str]
     exited: bool
+
+    @property
+    def is_stopping(self) -> bool:
+        return self.beats < 0

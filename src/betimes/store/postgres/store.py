@@ -274,11 +274,15 @@ class PostgresStore:
     def workers(self) -> list[WorkerRecord]:
         return _worker_records(self.database.read(workers.ALL))
 
+    def mark_stopping(self, worker: int) -> None:
+        call = workers.MARK_STOPPING(worker=worker, presence=self._presence(worker))
+        self.database.run(call, for_worker=True)
+
     def evict(self, record: WorkerRecord) -> int | None:
         removed, _, freed, *_ = self.database.run(
             workers.EVICT(worker=record.id, beats=record.beats),
             workers.END_HANDLERS(worker=record.id),
-            workers.INTERRUPT(worker=record.id),
+            (workers.PUT_BACK if record.is_stopping else workers.INTERRUPT)(worker=record.id),
             *replaced.CANCEL_WAITING,
             for_worker=True,
         )

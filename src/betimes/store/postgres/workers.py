@@ -3,6 +3,7 @@
 from betimes.store.postgres import schema
 from betimes.store.postgres.claims import UNCLAIM
 from betimes.store.postgres.sql import Sql
+from betimes.store.records import STOPPING_BEATS
 from betimes.store.rules.routes import CRASHES_BEFORE_ISOLATION, Kind
 
 SESSION_NAME = "betimes worker "
@@ -17,6 +18,8 @@ VALUES ($lease, $presence, $serves, {schema.MIGRATIONS.latest}) RETURNING id
 _IS_OWN = "id = $worker AND presence = coalesce($presence::uuid, presence)"
 
 BEAT = Sql(f"UPDATE betimes.workers SET beats = beats + 1 WHERE {_IS_OWN} RETURNING 1")
+
+MARK_STOPPING = Sql(f"UPDATE betimes.workers SET beats = {STOPPING_BEATS} WHERE {_IS_OWN}")
 
 ALL = Sql("SELECT id, beats, lease, serves, presence::text FROM betimes.workers ORDER BY id")()
 

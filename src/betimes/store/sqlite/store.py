@@ -17,6 +17,7 @@ from betimes.store.idempotency import StoredResponse
 from betimes.store.protocol import Transaction, Use, WhileWaiting
 from betimes.store.records import (
     MAX_QUEUES,
+    STOPPING_BEATS,
     WAKE_WITHIN,
     Claim,
     ClaimRequest,
@@ -198,6 +199,12 @@ class SqliteStore:
         with self.database.read() as db:
             return self._worker_records(db)
 
+    def mark_stopping(self, worker: int) -> None:
+        with self.database.write(synced=False) as db:
+            db.execute(
+                f"UPDATE betimes_workers SET beats = {STOPPING_BEATS} WHERE id = ?", [worker]
+            )
+
     def evict(self, record: WorkerRecord) -> int | None:
         with self.database.write(synced=False) as db:
             removed = db.execute(
@@ -205,7 +212,8 @@ class SqliteStore:
             )
             if not removed.rowcount:
                 return None
-            claims.count_interruption(db, record.id)
+            if not record.is_stopping:
+                claims.count_interruption(db, record.id)
             freed, soonest = claims.put_back(db, record.id, self.clock.now())
         self._notifier.remove(record.id)
         self._wake_for(soonest)
