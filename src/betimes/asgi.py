@@ -16,7 +16,7 @@ from betimes.model.clock import SECOND
 from betimes.model.errors import StoreError
 from betimes.model.pool_limits import DEFAULT_THREADS, PoolLimits, parse_memory
 from betimes.model.times import Duration, duration
-from betimes.monitor.pulse import Pulse
+from betimes.monitor.liveness import Liveness
 from betimes.operations.requests import http_router
 from betimes.pipeline.runtime.loops import running_loop
 from betimes.server import Server
@@ -24,13 +24,13 @@ from betimes.server.problems import problem
 from betimes.tasks.registry import announce
 from betimes.webhooks import addresses
 from betimes.worker import Worker
-from betimes.worker.worker import DEFAULT_LEASE
+from betimes.worker.worker import DEFAULT_LEASE_SECONDS
 
 __all__ = ["Api", "run_worker"]
 
 log = logging.getLogger("betimes")
 
-_pulses: WeakKeyDictionary[App, Pulse] = WeakKeyDictionary()
+_workers: WeakKeyDictionary[App, Liveness] = WeakKeyDictionary()
 
 
 class Api:
@@ -70,7 +70,7 @@ class Api:
             self._server = self._server or await asyncio.to_thread(self._start)
         except StoreError as error:
             log.error("%s", error)
-            # Nobody has been let in yet, so this does not say where the store is.
+            # The caller has not been authenticated, so the reply omits the store's address.
             return await problem(StoreError("the store is unavailable"))(scope, receive, send)
         prefix = scope.get("root_path", "").rstrip("/")
         path = scope["path"]
@@ -81,10 +81,10 @@ class Api:
         )
 
     def _start(self) -> Server:
-        """At the first request, when the app has all its tasks and its store may be opened."""
+        """Called at the first request, when the app has all its tasks and may open its store."""
         app = self._app
         router = http_router(app.client, app.tasks.values(), self._allow_hosts)
-        return Server(app, router, self._token, lambda: _pulses.get(app))
+        return Server(app, router, self._token, lambda: _workers.get(app))
 
 
 @asynccontextmanager
@@ -106,8 +106,8 @@ async def run_worker(
     seconds = duration("grace", grace) / SECOND
     limits = PoolLimits(threads, processes, max_jobs, parse_memory(max_memory))
     await asyncio.to_thread(announce, app.client.store, app.tasks.values())
-    pulse = Pulse(DEFAULT_LEASE)
-    worker = Worker(app, only=only, pulse=pulse, loop=running_loop(), limits=limits)
+    liveness = Liveness(DEFAULT_LEASE_SECONDS)
+    worker = Worker(app, only=only, liveness=liveness, loop=running_loop(), limits=limits)
     ended: Future[None] = Future()
     ended.set_running_or_notify_cancel()
 
@@ -121,10 +121,10 @@ async def run_worker(
             ended.set_result(None)
 
     threading.Thread(target=work, name="betimes-worker", daemon=True).start()
-    _pulses[app] = pulse
+    _workers[app] = liveness
     try:
         yield
     finally:
-        _pulses.pop(app, None)
+        _workers.pop(app, None)
         worker.stop(seconds)
         await asyncio.wrap_future(ended)

@@ -20,6 +20,7 @@ from tests.support.clocks import SharedClock
 
 ROOT = Path(__file__).parents[2]
 VILLAGE = "tests.support.village:app"
+TROUBLESOME = "tests.supervisor.troublesome:app"
 
 on_both_stores = pytest.mark.parametrize(
     "site", ["sqlite", pytest.param("postgresql", marks=pytest.mark.cluster)], indirect=True

@@ -10,8 +10,8 @@ from starlette.types import Receive, Scope, Send
 
 from betimes.app import App
 from betimes.model.errors import BetimesError, InvalidJob
+from betimes.monitor.liveness import Liveness
 from betimes.monitor.overview import Monitor
-from betimes.monitor.pulse import Pulse
 from betimes.operations import writes
 from betimes.operations.requests import JobRouter
 from betimes.server import access, openapi
@@ -29,10 +29,14 @@ log = logging.getLogger("betimes")
 
 
 class Server:
-    """`pulse` is that of the worker which runs beside this server, if one does."""
+    """`liveness` is that of the worker which runs beside this server, if one does."""
 
     def __init__(
-        self, app: App, router: JobRouter, token: str | None, pulse: Callable[[], Pulse | None]
+        self,
+        app: App,
+        router: JobRouter,
+        token: str | None,
+        liveness: Callable[[], Liveness | None],
     ) -> None:
         self._token = token.encode() if token else None
         self._client = app.client
@@ -44,7 +48,7 @@ class Server:
         self._routes = [
             *control_routes(app),
             *read_routes(app),
-            *health_routes(app.client, monitor, pulse, openapi.describe()),
+            *health_routes(app.client, monitor, liveness, openapi.describe()),
         ]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -10,16 +10,19 @@ from starlette.routing import Route
 
 from betimes.client.client import Client
 from betimes.model.errors import StoreError
+from betimes.monitor.liveness import Liveness
 from betimes.monitor.metrics import MEDIA_TYPE
 from betimes.monitor.overview import Monitor
-from betimes.monitor.pulse import Pulse
 from betimes.operations import admin
 from betimes.server.problems import Refusal
 from betimes.server.replies import Reply
 
 
 def health_routes(
-    client: Client, monitor: Monitor, pulse: Callable[[], Pulse | None], description: dict[str, Any]
+    client: Client,
+    monitor: Monitor,
+    liveness: Callable[[], Liveness | None],
+    description: dict[str, Any],
 ) -> list[Route]:
     async def health(request: Request) -> Reply:
         try:
@@ -27,7 +30,7 @@ def health_routes(
         except StoreError:
             # This path needs no token, so it does not say where the store is.
             raise StoreError("the store is unavailable; other paths say why") from None
-        if (worker := pulse()) and worker.has_stopped():
+        if (worker := liveness()) and worker.has_stopped_claiming():
             detail = "this server's worker has not been able to look for jobs for a whole lease"
             raise Refusal(503, "worker_stuck", detail)
         return Reply({"status": "ok", "store": store_id})

@@ -1,11 +1,13 @@
-"""A supervisor's child: the HTTP server or the worker. Run as `-m`, with a role and two files."""
+"""A supervisor's child: the HTTP server or the worker. Run as `-m`, with a role and two fds."""
 
 import atexit
+import faulthandler
 import gc
 import io
 import logging
 import os
 import resource
+import select
 import signal
 import socket
 import sys
@@ -13,6 +15,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 
@@ -20,62 +23,73 @@ from betimes.app import App
 from betimes.logs import start_logging
 from betimes.model.errors import BetimesError
 from betimes.model.pool_limits import PoolLimits
-from betimes.monitor.pulse import Pulse
+from betimes.monitor.liveness import Liveness
 from betimes.operations.requests import http_router
-from betimes.supervisor.config import Ready, ServiceConfig, StartError
+from betimes.supervisor.config import ServiceConfig, StartError
+from betimes.supervisor.handle import DUMP_STACKS, Report
 from betimes.supervisor.loader import load_app, load_asgi
+from betimes.supervisor.subprocesses import kill_descendants
 from betimes.tasks.registry import announce
 from betimes.webhooks.hosts import Policy
 
 log = logging.getLogger("betimes")
 
+Hook = Callable[[], None]
 
-def main(role: str, lifeline: socket.socket, pulse_file: int) -> int:
-    # Ctrl-C reaches the whole process group, and the supervisor decides what it means. Handlers'
-    # subprocesses inherit this, so they too get the grace period.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    # A process that a handler forks must end when it is told to, as `multiprocessing` expects.
-    os.register_at_fork(after_in_child=lambda: signal.signal(signal.SIGTERM, signal.SIG_DFL))
+
+def main(role: str, lifeline: socket.socket, liveness_fd: int) -> int:
+    _ignore_signals()
     lifeline.set_inheritable(False)
+    lifeline.setblocking(True)
+    faulthandler.register(DUMP_STACKS, lifeline)
+    os.register_at_fork(after_in_child=partial(_detach_fork, lifeline))
     with lifeline.makefile("rb") as lines:
-        settings = msgspec.json.decode(lines.readline(), type=ServiceConfig)
-    threading.Thread(target=_follow_parent, args=(lifeline, settings.grace), daemon=True).start()
+        config = msgspec.json.decode(lines.readline(), type=ServiceConfig)
+    liveness = Liveness(config.lease, liveness_fd)
+    os.close(liveness_fd)
+    note_running = liveness.note_running if role == "worker" else lambda: None
+    watch = partial(_watch_supervisor, lifeline, config.grace, note_running)
+    threading.Thread(target=watch, name="betimes-lifeline", daemon=True).start()
     _prepare_process()
-    pulse = Pulse(settings.lease, pulse_file)
-    os.close(pulse_file)
 
-    def tell(report: Ready) -> None:
+    def send(report: Report) -> None:
         with suppress(OSError):
             lifeline.sendall(msgspec.json.encode(report) + b"\n")
 
     try:
-        app = load_app(settings.app, settings.db)
-        start_logging(settings.log_level, settings.log_format, settings.app)
+        app = load_app(config.app, config.db)
+        start_logging(config.log_level, config.log_format, config.app)
         store = app.client.store
         announce(store, app.tasks.values())
 
         def ready() -> None:
-            # What start-up made is here to stay, and a collection that walks it makes timers late.
+            # Again, because the app may have installed handlers as it was imported.
+            _ignore_signals()
+            # Start-up's objects are permanent, and a collection that walks them makes timers late.
             gc.freeze()
-            tell(Ready(store.location, sorted(settings.only or app.tasks)))
+            tasks = sorted(config.only or app.tasks)
+            send(Report(store.location, tasks, store_address=store.address))
 
-        (_serve_http if role == "http" else _work)(app, settings, pulse, ready)
+        if role == "http":
+            _serve_http(app, config, liveness, ready)
+        else:
+            _work(app, config, liveness, ready, partial(_await_kill, lifeline))
     except (StartError, BetimesError) as error:
-        tell(Ready(error=str(error)))
+        send(Report(error=str(error)))
         return 1
     return 0
 
 
 # Each role imports its own libraries, which keeps the other process small and quick to start.
-def _serve_http(app: App, settings: ServiceConfig, pulse: Pulse, ready: Callable[[], None]) -> None:
+def _serve_http(app: App, config: ServiceConfig, liveness: Liveness, ready: Hook) -> None:
     from betimes.supervisor.listener import listen
 
-    if settings.asgi is not None:
-        return listen(load_asgi(settings.asgi), settings.host, settings.port, ready)
+    if config.asgi is not None:
+        return listen(load_asgi(config.asgi), config.host, config.port, ready)
     from betimes.server import Server
 
-    has_worker = "worker" in settings.roles
-    router = http_router(app.client, app.tasks.values(), settings.allow_hosts, settings.forward)
+    has_worker = "worker" in config.roles
+    router = http_router(app.client, app.tasks.values(), config.allow_hosts, config.forward)
     policy = Policy.of(app.client.store.settings())
     for rule in router.rules:
         if withdrawal := policy.withdrawal_of(rule):
@@ -85,26 +99,28 @@ def _serve_http(app: App, settings: ServiceConfig, pulse: Pulse, ready: Callable
                 rule,
                 withdrawal,
             )
-    server = Server(app, router, settings.token, lambda: pulse if has_worker else None)
-    listen(server, settings.host, settings.port, ready)
+    server = Server(app, router, config.token, lambda: liveness if has_worker else None)
+    listen(server, config.host, config.port, ready)
 
 
-def _work(app: App, settings: ServiceConfig, pulse: Pulse, ready: Callable[[], None]) -> None:
+def _work(
+    app: App, config: ServiceConfig, liveness: Liveness, ready: Hook, on_overrun: Hook
+) -> None:
     from betimes.worker import Worker
 
-    # A thread that computes keeps the GIL for this long each time that a timer needs it.
+    # How long a timer waits for the GIL while another thread runs Python code.
     sys.setswitchinterval(0.001)
     worker = Worker(
         app,
-        lease=settings.lease,
-        prints=settings.forward == "-",
-        only=settings.only,
-        drains=settings.drain,
-        pulse=pulse,
-        limits=msgspec.convert(settings, PoolLimits, from_attributes=True),
+        lease=config.lease,
+        prints=config.forward == "-",
+        only=config.only,
+        drains=config.drain,
+        liveness=liveness,
+        limits=msgspec.convert(config, PoolLimits, from_attributes=True),
     )
-    signal.signal(signal.SIGTERM, lambda *_: worker.stop(settings.grace))
-    worker.run(ready)
+    signal.signal(signal.SIGTERM, lambda *_: worker.stop(config.grace))
+    worker.run(ready, on_overrun)
 
 
 def _prepare_process() -> None:
@@ -117,13 +133,45 @@ def _prepare_process() -> None:
             break
 
 
-def _follow_parent(lifeline: socket.socket, grace: float) -> None:
-    """Stop when the supervisor is gone, however it went."""
-    with suppress(OSError):
-        lifeline.recv(1)
+def _ignore_signals() -> None:
+    # Ctrl-C reaches the whole process group, and the supervisor decides what it means. Handlers'
+    # subprocesses inherit this, so they too get the grace period.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGPIPE, signal.SIG_IGN)
+
+
+def _detach_fork(lifeline: socket.socket) -> None:
+    """In a process that the app has forked, which `multiprocessing` expects SIGTERM to end."""
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    faulthandler.unregister(DUMP_STACKS)
+    lifeline.close()
+
+
+def _watch_supervisor(lifeline: socket.socket, grace: float, note_running: Hook) -> None:
+    """Show the supervisor that this process is not frozen, and stop when the supervisor is gone."""
+    while not select.select([lifeline], [], [], 0.25)[0]:
+        note_running()
     os.kill(os.getpid(), signal.SIGTERM)
     time.sleep(grace + 2)
+    kill_descendants()
     os._exit(1)
+
+
+def _await_kill(lifeline: socket.socket) -> None:
+    """Have the supervisor end this process and its subprocesses, and only then free its jobs."""
+    _run_exit_hooks()
+    with suppress(OSError):
+        lifeline.shutdown(socket.SHUT_WR)
+        lifeline.recv(1)
+    # Reached only if the supervisor is gone.
+    kill_descendants()
+    os._exit(1)
+
+
+def _run_exit_hooks() -> None:
+    atexit._run_exitfuncs()
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
 
 
 if __name__ == "__main__":
@@ -133,9 +181,6 @@ if __name__ == "__main__":
     except BaseException:
         log.exception("the %s process failed", sys.argv[1])
     finally:
-        # An ordinary exit would wait for any thread that a handler has left running, while its
-        # job already belongs to another worker. The app's exit hooks still get their turn.
-        atexit._run_exitfuncs()
-        with suppress(OSError, ValueError):
-            sys.stdout.flush()
+        # An ordinary exit would wait for any thread that a handler has left running.
+        _run_exit_hooks()
         os._exit(status)

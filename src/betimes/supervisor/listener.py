@@ -19,7 +19,7 @@ from betimes.supervisor.config import StartError
 MAX_CONNECTIONS = 16_384
 
 # Longer than a write waits for the store, so only a caller that has stalled is cut off.
-LAST_REQUESTS = 6.0
+STOP_TIMEOUT_SECONDS = 6.0
 
 
 def listen(application: ASGIApp, host: str, port: int, ready: Callable[[], None]) -> None:
@@ -48,7 +48,7 @@ async def _serve(application: ASGIApp, host: str, port: int, ready: Callable[[],
 
     def stop() -> None:
         server.stop()  # type: ignore[no-untyped-call]
-        loop.call_later(LAST_REQUESTS, serving.cancel)
+        loop.call_later(STOP_TIMEOUT_SECONDS, serving.cancel)
 
     loop.add_signal_handler(signal.SIGTERM, stop)
     while not serving.done() and not await asyncio.to_thread(_is_listening, host, port):
@@ -66,6 +66,6 @@ async def _serve(application: ASGIApp, host: str, port: int, ready: Callable[[],
 
 
 def _is_listening(host: str, port: int) -> bool:
-    with suppress(OSError), ports.call(host, port):
+    with suppress(OSError), ports.connect(host, port):
         return True
     return False

@@ -9,6 +9,9 @@ from typing import Any
 from betimes.app import App
 from betimes.supervisor.config import StartError
 
+_FOLDER = os.getcwd()
+"""Where the command was run. The app may change folder as it is imported."""
+
 
 def load_app(target: str | None, db: str | None) -> App:
     """The app named `module:app`, or an empty one. `db` overrides the store that it names."""
@@ -16,9 +19,8 @@ def load_app(target: str | None, db: str | None) -> App:
         return App(db)
     module, _, name = target.partition(":")
     module = module.removeprefix("./").removesuffix(".py").replace("/", ".")
-    sys.path.insert(0, os.getcwd())
     if db is not None:
-        # Before the import, which may enqueue; and for the processes that handlers start.
+        # Set before the import, which may enqueue. Handlers' subprocesses inherit it too.
         db = os.environ["BETIMES_DB"] = App(db).client.store.address
     namespace = _import(module)
     app = namespace.get(name or "app")
@@ -43,13 +45,13 @@ def load_app(target: str | None, db: str | None) -> App:
 
 def load_asgi(target: str) -> Any:
     module, _, name = target.partition(":")
-    sys.path.insert(0, os.getcwd())
     if not callable(application := _import(module).get(name)):
         raise StartError(f"{module} has no ASGI application named {name!r}; write MODULE:NAME")
     return application
 
 
 def _import(module: str) -> dict[str, Any]:
+    sys.path.insert(0, _FOLDER)
     try:
         return vars(importlib.import_module(module))
     except (Exception, SystemExit) as error:
@@ -58,11 +60,11 @@ def _import(module: str) -> dict[str, Any]:
 
 def _cause(module: str, error: BaseException) -> str:
     if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
-        return f"there is no such module in {os.getcwd()} or on Python's path"
+        return f"there is no such module in {_FOLDER} or on Python's path"
     cause = f"{type(error).__name__}: {error}"
     own = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
-        if frame.filename.startswith(os.getcwd()) and "site-packages" not in frame.filename
+        if frame.filename.startswith(_FOLDER) and "site-packages" not in frame.filename
     ]
     return f"{cause} ({own[-1].filename}, line {own[-1].lineno})" if own else cause

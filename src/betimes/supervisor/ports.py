@@ -25,13 +25,13 @@ def check_address(host: str, port: int) -> tuple[str, int]:
         ) from None
 
 
-def call(host: str, port: int) -> socket.socket:
+def connect(host: str, port: int) -> socket.socket:
     """Connect to what listens on this machine's `host`, which may be a wildcard."""
     own = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return socket.create_connection((own, port), timeout=1)
 
 
 def _reserve(listener: socket.socket) -> None:
-    """Leave the port in TIME_WAIT: the system then gives it only to those who name it."""
-    with call(*listener.getsockname()[:2]):
+    """Leave the port in TIME_WAIT: the system then gives it to no program that asks for port 0."""
+    with connect(*listener.getsockname()[:2]):
         listener.accept()[0].close()

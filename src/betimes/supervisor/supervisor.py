@@ -1,129 +1,123 @@
-"""The parent process: starts the children, restarts one that dies, and stops them."""
+"""The parent process: starts the children, replaces one that dies or freezes, and stops them."""
 
 import logging
+import os
 import select
 import signal
 import socket
-import subprocess
-import sys
 import time
 from collections.abc import Callable
+from contextlib import closing, suppress
 
-import msgspec
+import psutil
 
-from betimes.monitor.pulse import Pulse
-from betimes.supervisor.config import Ready, Role, ServiceConfig, StartError
+from betimes.app import App
+from betimes.model.errors import StoreError
+from betimes.monitor.liveness import Liveness
+from betimes.supervisor import subprocesses
+from betimes.supervisor.config import Ready, ServiceConfig, StartError
+from betimes.supervisor.handle import CHECK_SECONDS, Child
 
 log = logging.getLogger("betimes")
 
-# After the grace period a worker still has to hand its jobs back.
-_LAST_WORDS = 2.0
-_STEADY_AFTER = 5.0
+EXIT_SECONDS = 2.0
+"""After the grace period, for cancelled handlers to clean up and for the app's exit hooks."""
+
+REPEAT_SECONDS = 1.0
+"""A SIGTERM that repeats within this time is one request that came by two routes."""
 
 
-class _Child:
-    def __init__(self, role: Role, settings: ServiceConfig, pulse: int) -> None:
-        self.role = role
-        self._pulse = pulse
-        self.report: Ready | None = None
-        self._settings = settings
-        self._backoff = 0.0
-        self._start()
-
-    def _start(self) -> None:
-        # The settings travel over the socket, which keeps the token out of the process list.
-        self.lifeline, theirs = socket.socketpair()
-        with theirs:
-            files = [theirs.fileno(), self._pulse]
-            command = [
-                sys.executable,
-                "-Pm",
-                "betimes.supervisor.child",
-                self.role,
-                *map(str, files),
-            ]
-            self.process = subprocess.Popen(command, pass_fds=files)
-            self.lifeline.sendall(msgspec.json.encode(self._settings) + b"\n")
-        self.is_awaited = True
-        self.restart_at: float | None = None
-        self._started_at = time.monotonic()
-
-    def hear(self) -> None:
-        self.is_awaited = False
-        try:
-            with self.lifeline.makefile("rb") as lines:
-                self.report = msgspec.json.decode(lines.readline(), type=Ready)
-        except (OSError, msgspec.DecodeError):
-            self.report = Ready(error=f"the {self.role} process ended while it was starting")
-
-    @property
-    def has_drained(self) -> bool:
-        return self._settings.drain and self.process.poll() == 0
-
-    def revive(self) -> None:
-        """Restart the process if it has ended: at once, unless it keeps ending."""
-        now = time.monotonic()
-        if self.restart_at is None and (status := self.process.poll()) is not None:
-            if self.has_drained:
-                return
-            if self.is_awaited:
-                self.hear()
-            self.lifeline.close()
-            if now - self._started_at > _STEADY_AFTER:
-                self._backoff = 0
-            self.restart_at = now + self._backoff
-            self._backoff = min(max(2 * self._backoff, 0.1), _STEADY_AFTER)
-            how = f"by signal {-status}" if status < 0 else f"with status {status}"
-            why = f" ({self.report.error})" if self.report and self.report.error else ""
-            log.error("the %s process ended %s%s; restarting it", self.role, how, why)
-        if self.restart_at is not None and now >= self.restart_at:
-            self._start()
-
-
-def supervise(settings: ServiceConfig, on_ready: Callable[[Ready], None]) -> None:
+def supervise(config: ServiceConfig, on_ready: Callable[[Ready], None]) -> None:
     """Run until SIGINT or SIGTERM. A second signal cuts the grace period short."""
-    signals: list[int] = []
-    alarm, ring = socket.socketpair()
-    ring.setblocking(False)
-    signal.set_wakeup_fd(ring.fileno())
-    signal.signal(signal.SIGCHLD, lambda *_: None)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda number, _: signals.append(number))
-    pulse = Pulse.new_file()
-    children = [_Child(role, settings, pulse) for role in settings.roles]
+    stop_requests: list[float] = []
 
-    def wait(until: float | None) -> None:
-        awaited = {child.lifeline: child for child in children if child.is_awaited}
-        timeout = None if until is None else max(until - time.monotonic(), 0)
-        for readable in select.select([alarm, *awaited], [], [], timeout)[0]:
-            if readable is alarm:
-                alarm.recv(1024)
-            else:
-                awaited[readable].hear()
+    def request_stop(number: int, _: object) -> None:
+        now = time.monotonic()
+        if number == signal.SIGINT or not stop_requests or now > stop_requests[0] + REPEAT_SECONDS:
+            stop_requests.append(now)
+
+    signalled, wakeup = socket.socketpair()
+    wakeup.setblocking(False)
+    signal.set_wakeup_fd(wakeup.fileno())
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.signal(signal.SIGINT, request_stop)
+    signal.signal(signal.SIGTERM, request_stop)
+    # A script may have started these, and then replaced itself by this program.
+    inherited = [process.pid for process in psutil.Process().children()]
+    subprocesses.adopt_orphans()
+
+    def kill_leftovers() -> None:
+        servers = [child.process.pid for child in children if child.role != "worker"]
+        subprocesses.kill_descendants(spared=inherited + servers)
+
+    liveness_fd = Liveness.new_file()
+    children = [Child(role, config, liveness_fd, kill_leftovers) for role in config.roles]
+
+    def wait(*times: float | None) -> None:
+        """Until something happens, or the first of these monotonic times."""
+        running = {child.lifeline: child for child in children if child.is_running}
+        timeout = min([CHECK_SECONDS, *(max(at - time.monotonic(), 0) for at in times if at)])
+        for readable in select.select([signalled, *running], [], [], timeout)[0]:
+            signalled.recv(1024) if readable is signalled else running[readable].read()
+        _reap(children)
 
     try:
-        while not signals and any(child.is_awaited for child in children):
-            wait(None)
+        while not stop_requests and not all(child.report for child in children):
+            wait()
             for child in children:
-                if child.report and child.report.error:
+                if child.report and child.report.error and not stop_requests:
                     raise StartError(child.report.error)
-        if children[0].report and not signals:
+        if children[0].report and not stop_requests:
             on_ready(children[0].report)
-        while not signals:
+        while not stop_requests:
             for child in children:
-                child.revive()
+                child.keep_alive()
             if all(child.has_drained for child in children):
                 return log.info("nothing more is due")
-            wait(min(filter(None, (child.restart_at for child in children)), default=None))
-        log.info("stopping; running jobs have %g s to finish", settings.grace)
+            wait(*(child.restart_at for child in children))
+        log.info("stopping; running jobs have %g s to finish", config.grace)
     finally:
-        for child in children:
-            child.process.terminate()
-        deadline = time.monotonic() + settings.grace + _LAST_WORDS
-        while len(signals) < 2 and time.monotonic() < deadline:
-            if all(child.process.poll() is not None for child in children):
+        deadline = time.monotonic() + config.grace + EXIT_SECONDS
+        told: set[tuple[Child, bool]] = set()
+        while len(stop_requests) < 2 and time.monotonic() < deadline:
+            # One that is starting is told again when it reports: its app may have taken the signal.
+            running = {(child, child.report is None) for child in children if child.is_running}
+            if not running:
                 break
+            for child, _ in running - told:
+                child.process.terminate()
+            told = running
             wait(deadline)
         for child in children:
-            child.process.kill()
-            child.process.wait()
+            child.kill()
+            if child.role == "worker" and child.process.returncode and child.store_address:
+                _hand_back(child.store_address)
+
+
+def _reap(children: list[Child]) -> None:
+    """Collect the statuses of the children, and of the orphans that this process has adopted."""
+    with suppress(ChildProcessError):
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            for child in children:
+                if child.process.pid == ended[0] and child.is_running:
+                    child.process.returncode = os.waitstatus_to_exitcode(ended[1])
+                    if select.select([child.lifeline], [], [], 0)[0]:
+                        child.read()
+                    child.kill()
+
+
+def _hand_back(store_address: str) -> None:
+    """Free the jobs of a worker that has been killed, for which other machines would wait."""
+    from betimes.worker.maintenance.cron import CronScheduler
+
+    try:
+        with closing(App(store_address)) as app:
+            store = app.client.store
+            # The worker may have been unable to, if one of its jobs held SQLite's write lock.
+            for exited in [each.id for each in store.workers() if each.exited]:
+                store.mark_stopping(exited)
+            if freed := sum(store.evict(each) or 0 for each in store.workers() if each.exited):
+                log.warning("%d jobs did not finish in time; they will run again", freed)
+            CronScheduler(app.client, []).withdraw_unserved()
+    except StoreError as error:
+        log.error("could not hand back this worker's jobs; another worker will: %s", error)

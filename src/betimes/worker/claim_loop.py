@@ -120,6 +120,14 @@ class ClaimLoop:
         self._collect()
         self.runners.stop()
 
+    def hand_back_interrupted(self) -> float:
+        """After `close`: a `step` that also frees the jobs of queues in which nothing runs."""
+        for runner in self.runners.active.values():
+            if runner.queue.has_ended and runner.held and not runner.outcomes:
+                self._store.put_back(self._lease.worker, [claim.id for claim in runner.held])
+                runner.held.clear()
+        return self.step()
+
     def complete_all(self) -> None:
         self._collect()
         self._completer.complete()

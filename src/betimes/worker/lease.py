@@ -12,7 +12,7 @@ from betimes.store import Store, WorkerRecord
 
 log = logging.getLogger("betimes")
 
-BEATS_PER_LEASE = 10
+HEARTBEATS_PER_LEASE = 10
 
 
 class Lease:
@@ -24,20 +24,21 @@ class Lease:
         self.worker = 0
         self.has_watched = False
         """Whether the jobs of workers that had exited before this one began have been freed."""
-        self.interval = seconds / BEATS_PER_LEASE
+        self.interval = seconds / HEARTBEATS_PER_LEASE
         self._store = store
         self._monotonic = store.clock.monotonic
         self._seconds = seconds
         self._serves = serves
         self._wake = wake
-        self._until = float("-inf")
+        self._is_marked_stopping = False
+        self._valid_until = float("-inf")
         self._watched_at = self._monotonic()
-        self._silences: dict[tuple[int, int], float] = {}
+        self._silent_seconds: dict[tuple[int, int], float] = {}
 
     def covers(self, worker: int) -> bool:
         """Whether claims made under this worker id surely still stand."""
         # In this order: `renew` changes the id before it extends the time.
-        return self._monotonic() < self._until and worker == self.worker
+        return self._monotonic() < self._valid_until and worker == self.worker
 
     def renew(self) -> None:
         while True:
@@ -50,8 +51,8 @@ class Lease:
                 self.release()
             self.worker = self._store.join(round(self._seconds * SECOND), self._serves, self._wake)
         had_lapsed = not self.covers(self.worker)
-        # Others start counting only after this beat, and the margin allows for their clocks' rates.
-        self._until = began + 0.8 * self._seconds
+        # Others count the lease from this heartbeat or later. The margin allows for clock drift.
+        self._valid_until = began + 0.8 * self._seconds
         if had_lapsed:
             self._wake()
         self._watch([peer for peer in peers if peer.id != self.worker])
@@ -59,9 +60,15 @@ class Lease:
             self.has_watched = True
             self._wake()
 
+    def mark_stopping(self) -> None:
+        """From now on, the end of this process does not count as a crash against its jobs."""
+        if not self._is_marked_stopping:
+            self._store.mark_stopping(self.worker)
+            self._is_marked_stopping = True
+
     def release(self) -> int:
         """Give up the lease, and return how many jobs were still held under it."""
-        self._until = float("-inf")
+        self._valid_until = float("-inf")
         held = self._store.leave(self.worker) if self.worker else 0
         self.worker = 0
         return held
@@ -72,11 +79,14 @@ class Lease:
         # have been. It counts for no more than an ordinary gap.
         gap = min(now - self._watched_at, 2 * self.interval)
         self._watched_at = now
-        self._silences = {
-            (peer.id, peer.beats): self._silences.get((peer.id, peer.beats), -gap) + gap
+        self._silent_seconds = {
+            (peer.id, peer.beats): self._silent_seconds.get((peer.id, peer.beats), -gap) + gap
             for peer in peers
         }
         for peer in peers:
-            is_lost = peer.exited or self._silences[peer.id, peer.beats] >= peer.lease / SECOND
+            is_lost = (
+                peer.exited or self._silent_seconds[peer.id, peer.beats] >= peer.lease / SECOND
+            )
             if is_lost and (freed := self._store.evict(peer)):
-                log.warning("worker %d is gone; its %d jobs will run again", peer.id, freed)
+                how = "has stopped" if peer.is_stopping else "is gone"
+                log.warning("worker %d %s; its %d jobs will run again", peer.id, how, freed)

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from betimes.model.clock import SECOND
-from betimes.monitor.pulse import Pulse
+from betimes.monitor.liveness import Liveness
 from betimes.monitor.status import MAX_QUIET, StageLoad, Status
 from betimes.monitor.tallies import PERIODS, as_rows
 from betimes.store import Store
@@ -31,13 +31,13 @@ class StatusReporter:
         lease: Lease,
         backends: Backends,
         runners: Mapping[str, QueueRunner],
-        pulse: Pulse,
+        liveness: Liveness,
     ) -> None:
         self._store = store
         self._lease = lease
         self._backends = backends
         self._runners = runners
-        self._pulse = pulse
+        self._liveness = liveness
         self._samples: dict[QueueRunner, deque[tuple[float, list[StageLoad]]]] = {}
         self._started_at = 0
         self._last: tuple[int, Status] | None = None
@@ -73,7 +73,7 @@ class StatusReporter:
             {Route.of(q).name: self._loads(runner) for q, runner in of_tasks.items()},
             [task.name for task in backends.tasks if isinstance(task, PipelineTask)],
             {queue: SECOND / rate.gap for queue, rate in backends.rates.items()},
-            self._pulse.has_stopped(),
+            self._liveness.has_stopped_claiming(),
         )
 
     def _loads(self, runner: QueueRunner) -> list[StageLoad]:
