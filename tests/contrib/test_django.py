@@ -1,5 +1,6 @@
 import json
 import re
+from textwrap import dedent
 from urllib.parse import urlsplit
 
 import psycopg
@@ -7,7 +8,7 @@ import pytest
 
 from betimes import App
 from tests.contrib.support import python
-from tests.support import databases, proxies
+from tests.support import databases, eventually, proxies
 from tests.support.site import ROOT, on_both_stores
 
 pytestmark = pytest.mark.interop
@@ -97,6 +98,44 @@ def test_a_connection_that_died_between_jobs_fails_no_job(site, project):
     first = int(project.run(session))
     assert databases.query(site.url, f"SELECT pg_terminate_backend({first})") == [(True,)]
     assert int(project.run(session)) != first
+
+
+@on_postgresql
+def test_many_tasks_share_the_pools_connections_which_close_with_their_threads(site, project):
+    source = """
+        from django.db import connection
+        from shop.tasks import task
+    """
+    source += "".join(
+        f"""
+        @task
+        def busy{n}():
+            with connection.cursor() as cursor:
+                cursor.execute("SELECT pg_backend_pid(), pg_sleep(0.1)")
+                return cursor.fetchone()[0]
+        """
+        for n in range(16)
+    )
+    (site.folder / "shop/busy.py").write_text(dedent(source))
+    project.add_settings("""
+        import gc
+        from betimes.worker.pools import threads
+        OPTIONS.update(DEFAULTS={}, IMPORTS=["shop.busy"])
+        threads.IDLE_SECONDS = 2
+        gc.disable()
+    """)
+    project.run("""
+        from shop import busy
+        for n in range(128):
+            getattr(busy, f"busy{n % 16}").enqueue()
+    """)
+    project.start("worker")
+    site.settled()
+    jobs = site.jobs.list()
+    sessions = {job.result for job in jobs}
+    assert {job.state for job in jobs} == {"done"} and len(sessions) <= 32
+    still_open = f"SELECT pid FROM pg_stat_activity WHERE pid = ANY(ARRAY{list(sessions)})"
+    eventually(lambda: not databases.query(site.url, still_open))
 
 
 @on_both_stores

@@ -2,11 +2,13 @@
 
 import os
 import re
+import threading
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
 from django.core.exceptions import ImproperlyConfigured
-from django.db import connections, reset_queries
+from django.db import Error, connections, reset_queries
 
 _PARTS = {"USER": "user", "PASSWORD": "password", "HOST": "host", "PORT": "port"}
 
@@ -61,10 +63,25 @@ def _url(given: dict[str, Any]) -> str:
     return f"postgresql:///{name}?{urlencode(options, quote_via=quote)}"
 
 
+class _OpenConnections(list[Any]):
+    """One thread's. Django would leave them to the garbage collector when the thread ends."""
+
+    def __del__(self) -> None:
+        for connection in self:
+            # Django refuses if this is not their thread, as in a forked child.
+            with suppress(Error):
+                connection.close()
+
+
+_thread = threading.local()
+
+
 def drop_stale(*, checks: bool) -> None:
     """Close old connections, as Django does around a request. `checks` also pings the others."""
     reset_queries()
-    for connection in connections.all(initialized_only=True):
+    own = vars(_thread).setdefault("connections", _OpenConnections())
+    own[:] = connections.all(initialized_only=True)
+    for connection in own:
         if not connection.in_atomic_block:
             connection.close_if_unusable_or_obsolete()
             if checks and connection.connection is not None and not connection.is_usable():
