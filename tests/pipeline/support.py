@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from betimes import current_worker
 
 
-def told(error):
+def printed(error):
     """All that Python would print for an error."""
     return "".join(traceback.format_exception(error))
 

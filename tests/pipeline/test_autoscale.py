@@ -17,21 +17,21 @@ class Model:
     """A stage whose items take `cost` each, that gains from `useful` workers, fed at `supply`."""
 
     def __init__(self, seed):
-        self.dial, self.now = Autoscaler(2), Reading(0, 0, 0, 0)
+        self.autoscaler, self.now = Autoscaler(2), Reading(0, 0, 0, 0)
         self._chance = random.Random(seed)
 
     def run(self, seconds, cost, useful, supply):
         """Return the share of the best possible rate, and the mean number of workers."""
         before, ticks = self.now, round(seconds / 0.025)
         for _ in range(ticks):
-            workers = self.dial.workers
+            workers = self.autoscaler.workers
             able = min(workers, useful) / cost * self._chance.uniform(0.9, 1.1)
             rate = min(able, supply)
             step = (1, rate, workers * rate / able, workers)
             self.now = Reading(
                 *(total + each * 0.025 for total, each in zip(self.now, step, strict=True))
             )
-            self.dial.read(self.now, most=128)
+            self.autoscaler.read(self.now, most=128)
         share = (self.now.items - before.items) / seconds / min(useful / cost, supply)
         return share, (self.now.total - before.total) / seconds
 
@@ -41,17 +41,19 @@ class Model:
     ("cost", "useful", "supply", "needed"),
     [(0.01, 999, 2000, 20), (0.01, 12, 1e9, 12), (0.001, 1, 1e9, 1), (0.2, 999, 25, 5)],
 )
-def test_the_dial_nears_the_best_rate_without_hoarding_workers(seed, cost, useful, supply, needed):
+def test_the_autoscaler_nears_the_best_rate_without_hoarding_workers(
+    seed, cost, useful, supply, needed
+):
     share, workers = Model(seed).run(60, cost, useful, supply)
     assert share > 0.9 and workers < 2.5 * needed
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_the_dial_follows_a_load_that_changes(seed):
+def test_the_autoscaler_follows_a_load_that_changes(seed):
     model = Model(seed)
     model.run(30, 0.01, 999, 5000)
     model.run(5, 0.01, 999, 100)
-    assert model.dial.workers <= 3
+    assert model.autoscaler.workers <= 3
     assert model.run(10, 0.02, 999, 2000)[0] > 0.85
     model.run(10, 0.001, 1, 1e9)
     assert model.run(30, 0.001, 1, 1e9)[1] < 2
@@ -68,10 +70,10 @@ def test_work_that_scales_gets_its_workers_within_a_second_and_keeps_them(seed):
 def test_work_that_slows_tenfold_gets_most_of_its_workers_in_one_step(seed):
     model = Model(seed)
     model.run(5, 0.002, 999, 2000)
-    before = model.dial.workers
-    while model.dial.workers == before:
+    before = model.autoscaler.workers
+    while model.autoscaler.workers == before:
         model.run(0.025, 0.02, 999, 2000)
-    assert model.dial.workers >= 5 * before
+    assert model.autoscaler.workers >= 5 * before
 
 
 @pytest.mark.parametrize("moment", range(12))
@@ -79,7 +81,7 @@ def test_work_that_slows_at_any_moment_of_a_trial_soon_gets_its_workers(moment):
     model = Model(moment)
     model.run(0.025 * (moment + 8), 0.01, 999, 1e9)
     model.run(1.5, 0.018, 999, 1e9)
-    assert model.dial.workers == 128
+    assert model.autoscaler.workers == 128
 
 
 @pytest.mark.parametrize("moment", range(8))
@@ -89,7 +91,7 @@ def test_no_trial_is_judged_by_a_rate_that_mixes_old_work_with_new(moment):
     sizes = []
     for _ in range(40):
         model.run(0.025, 0.02, 999, 5000)
-        sizes.append(model.dial.workers)
+        sizes.append(model.autoscaler.workers)
     assert sizes == sorted(sizes) and sizes[-1] >= 100
 
 

@@ -14,7 +14,7 @@ import pytest
 
 from betimes import Pipeline, WorkerLost
 from tests.pipeline.conftest import leftovers
-from tests.pipeline.support import all_closed, noting, told
+from tests.pipeline.support import all_closed, noting, printed
 from tests.support import eventually
 from tests.support.site import is_alive
 
@@ -205,14 +205,18 @@ def test_a_worker_that_dies_in_the_middle_of_50_mb_is_replaced(tmp_path, directi
 
         send, read = serialization.send, serialization._read
 
-        def half_send(link, data):
+        def half_send(connection, data):
             if len(data) > 10**7:
-                link.sendall(serialization._LENGTH.pack(len(data)) + data[: len(data) // 2])
+                connection.sendall(serialization._LENGTH.pack(len(data)) + data[: len(data) // 2])
                 os._exit(9)
-            send(link, data)
+            send(connection, data)
 
-        def half_read(link, size):
-            return read(link, size) if size < 10**7 else (read(link, size // 2), os._exit(9))
+        def half_read(connection, size):
+            return (
+                read(connection, size)
+                if size < 10**7
+                else (read(connection, size // 2), os._exit(9))
+            )
 
         if once(tmp_path / "died"):
             serialization.send, serialization._read = (
@@ -250,7 +254,7 @@ def test_a_broken_executor_fails_the_run_naming_the_item():
     pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
     with pool, pytest.raises(BrokenExecutor) as raised:
         Pipeline().map(os._exit, mode=pool, workers=1, on_error="skip").run([7])
-    assert "on item 7" in told(raised.value)
+    assert "on item 7" in printed(raised.value)
 
 
 def test_a_run_on_another_thread_works_too():

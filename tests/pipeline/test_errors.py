@@ -8,7 +8,7 @@ import time
 import pytest
 
 from betimes import Instead, Pipeline
-from tests.pipeline.support import all_closed, noting, told
+from tests.pipeline.support import all_closed, noting, printed
 
 
 def failing(culprit, error):
@@ -33,7 +33,7 @@ def test_an_error_reaches_the_caller_with_its_stage_item_and_traceback(
     with pytest.raises(KeyError, match="boom") as raised:
         pipeline.run(inputs or itertools.count())
     assert f"in stage 'work', on item {culprit}" in raised.value.__notes__
-    assert "in work\n    raise error" in told(raised.value)
+    assert "in work\n    raise error" in printed(raised.value)
     assert list(tmp_path.glob("closed-*"))
 
 
@@ -50,7 +50,7 @@ def test_an_error_reaches_the_caller_with_its_stage_item_and_traceback(
 def test_no_exception_ends_a_run_quietly(stage, verb, error, seen):
     with pytest.raises(seen) as raised:
         list(stage(failing("b", error), verb).stream("abc"))
-    assert "on item 'b'" in told(raised.value) and type(error).__name__ in told(raised.value)
+    assert "on item 'b'" in printed(raised.value) and type(error).__name__ in printed(raised.value)
 
 
 def test_a_base_exception_is_neither_retried_nor_skipped(stage):
@@ -76,13 +76,13 @@ def test_an_error_in_setup_or_clean_up_is_never_skipped(stage, tmp_path, fails, 
     with pytest.raises(OSError, match="cannot") as raised:
         pipeline.run("abc")
     assert f"in the {place} of stage 'work'" in raised.value.__notes__
-    assert "in setup\n" in told(raised.value)
+    assert "in setup\n" in printed(raised.value)
 
 
 def test_an_error_in_clean_up_does_not_hide_the_first(tmp_path):
     with pytest.raises(KeyError) as raised:
         Pipeline().map(failing(1, KeyError()), setup=noting(tmp_path, "close")).run([1])
-    assert "cannot flush" in told(raised.value)
+    assert "cannot flush" in printed(raised.value)
 
 
 @pytest.mark.parametrize("how", ["run", "stream", "arun"])
@@ -118,11 +118,11 @@ def test_a_second_error_is_told_with_the_first():
     pipeline = Pipeline().batch(2).map(sum).map(late)
     with pytest.raises(OSError) as raised:
         pipeline.run(source())
-    assert "KeyError('stage') in stage 'late', on item 1" in told(raised.value)
+    assert "KeyError('stage') in stage 'late', on item 1" in printed(raised.value)
     with pytest.raises(OSError) as raised, pipeline.open() as feed:
         feed.put(1)
         raise OSError("block")
-    assert "KeyError('stage') in stage 'late', on item 1" in told(raised.value)
+    assert "KeyError('stage') in stage 'late', on item 1" in printed(raised.value)
 
 
 def test_a_processs_clean_up_error_is_shown_although_the_stream_was_left(
@@ -171,7 +171,7 @@ class TestPickling:
 
         with pytest.raises(RuntimeError, match=r"ValueError: .*odd") as raised:
             stage(work).run([7])
-        assert "on item 7" in told(raised.value) and "in work\n" in told(raised.value)
+        assert "on item 7" in printed(raised.value) and "in work\n" in printed(raised.value)
 
     @pytest.mark.parametrize("what", ["item", "result", "result on arrival"])
     def test_a_value_that_cannot_travel_fails_its_own_item_alone(self, stage, what):
@@ -202,7 +202,7 @@ def test_on_error_can_skip_note_replace_or_raise(stage):
     assert results(lambda name, item, error: Instead((name, item))) == [2, ("work", 0), 3]
     with pytest.raises(KeyError) as raised:
         results(lambda *_: {}["handler"])
-    assert "ZeroDivisionError" in told(raised.value)
+    assert "ZeroDivisionError" in printed(raised.value)
 
 
 def test_attempts_retry_an_item_and_a_flat_map_repeats_no_result(stage, tmp_path):

@@ -57,7 +57,7 @@ class Checkpoint(Generic[T]):
 
 
 class Tracker:
-    """Follows one run's inputs. It keeps only the unfinished, however many overtake them."""
+    """Follows one run's inputs. It stores only the unfinished, so a stuck one costs no memory."""
 
     def __init__(self, checkpoint: Checkpoint[Any] | None) -> None:
         self._checkpoint = checkpoint

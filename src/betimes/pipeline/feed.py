@@ -9,7 +9,7 @@ from betimes.pipeline.checkpoint import Tracker
 from betimes.pipeline.report import BLOCKED, BUSY, OFF, Report
 from betimes.pipeline.runtime.run import Run
 from betimes.pipeline.runtime.session import Session
-from betimes.pipeline.runtime.stage_worker import serving
+from betimes.pipeline.runtime.stage_worker import current_stage
 from betimes.pipeline.runtime.waiters import ThreadWaiter, Waiter, drive, park
 from betimes.pipeline.signals import Stop
 
@@ -63,7 +63,7 @@ class Feed(Generic[T]):
         self._run.stop()
 
     def _is_inside(self) -> bool:
-        return serving.get(None) in self._states
+        return current_stage.get(None) in self._states
 
     def _check_may_block(self) -> None:
         if threading.get_ident() == self._run.needed_thread and not self._is_inside():
@@ -71,7 +71,7 @@ class Feed(Generic[T]):
 
     def _add(self, item: T) -> bool:
         run = self._run
-        with run.admitting:
+        with run.input_lock:
             if run.error is not None:
                 raise run.error
             if self._is_left and self._is_inside():
@@ -92,7 +92,7 @@ class Feed(Generic[T]):
 
         run.source.switch(BLOCKED)
         while not is_free():
-            await park(waiter, run.inbox.givers, is_free)
+            await park(waiter, run.inbox.putters, is_free)
         run.source.switch(BUSY)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from betimes.pipeline.report import Report
 from betimes.pipeline.runtime.run import Run
 
-LINE_EVERY = 5.0
+LINE_INTERVAL_SECONDS = 5.0
 
 
 class Display:
@@ -15,14 +15,14 @@ class Display:
         self._finished = finished
         self._total = total
         self._live: Any = None
-        self._next_line = LINE_EVERY
+        self._next_line = LINE_INTERVAL_SECONDS
 
     def __call__(self, run: Run, is_last: bool) -> None:
         report = run.report()
         if sys.stderr.isatty():
             self._draw(report, is_last)
         elif is_last or report.seconds >= self._next_line:
-            self._next_line += LINE_EVERY
+            self._next_line += LINE_INTERVAL_SECONDS
             print(f"{self._headline(report)}; bottleneck: {report.bottleneck}", file=sys.stderr)
 
     def _headline(self, report: Report) -> str:

@@ -10,19 +10,19 @@ BUSY, STARVED, BLOCKED, OFF = range(4)
 class Meter:
     """One worker's counts. It reads the clock only around waits, so cheap items stay cheap."""
 
-    __slots__ = ("_ledger", "errors", "items", "retries")
+    __slots__ = ("_times", "errors", "items", "retries")
 
     def __init__(self, state: int = OFF) -> None:
         self.items = self.errors = self.retries = 0
         # One tuple, so that another thread always reads a consistent one.
-        self._ledger = (state, time.perf_counter(), [0.0] * 4)
+        self._times = (state, time.perf_counter(), [0.0] * 4)
 
     def switch(self, state: int) -> None:
         now = time.perf_counter()
-        self._ledger = (state, now, self.seconds(now))
+        self._times = (state, now, self.seconds(now))
 
     def seconds(self, now: float) -> list[float]:
-        state, since, spent = self._ledger
+        state, since, spent = self._times
         spent = spent.copy()
         spent[state] += max(now - since, 0)
         return spent
@@ -34,7 +34,7 @@ class Meter:
         self.retries += other.retries
         now = time.perf_counter()
         both = zip(self.seconds(now), other.seconds(now), strict=True)
-        self._ledger = (OFF, now, [own + added for own, added in both])
+        self._times = (OFF, now, [own + added for own, added in both])
 
 
 @dataclass(frozen=True)

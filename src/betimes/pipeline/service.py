@@ -31,9 +31,9 @@ class PipelineService(Generic[T]):
         `on_idle` is called when a worker of the first stage finds nothing to do.
         """
         first, *rest = stages
-        self._run = Run([replace(first, gate=gate), *rest], loop=loop, stands_alone=True)
+        self._run = Run([replace(first, gate=gate), *rest], loop=loop, isolates_errors=True)
         self._inbox = self._run.inbox
-        self._inbox.on_hunger = on_idle
+        self._inbox.on_idle = on_idle
         self._run.start()
 
     @property
@@ -44,7 +44,7 @@ class PipelineService(Generic[T]):
     @property
     def is_ready(self) -> bool:
         """Whether an input need not wait for a process to start or a setup to open."""
-        return not self._run.is_halted and self._run.pools[0].is_staffed()
+        return not self._run.is_halted and self._run.pools[0].has_ready_worker()
 
     @property
     def has_ended(self) -> bool:
@@ -57,7 +57,7 @@ class PipelineService(Generic[T]):
     @property
     def idle_workers(self) -> int:
         """Of the first stage."""
-        return len(self._inbox.takers)
+        return len(self._inbox.getters)
 
     def first_waiting(self) -> T | None:
         with suppress(IndexError):
@@ -74,7 +74,7 @@ class PipelineService(Generic[T]):
 
     def put_first(self, inputs: Sequence[T]) -> bool:
         """Put inputs ahead of those that wait. Returns False if it is too late for that."""
-        with self._run.admitting:
+        with self._run.input_lock:
             if not self._inbox.is_closed:
                 self._inbox.give_back([(each, each) for each in inputs])
             return not self._inbox.is_closed

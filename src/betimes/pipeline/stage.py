@@ -43,10 +43,10 @@ class Stage:
     size: int = 1
     within: float | None = None
     gate: Callable[[Any], Any] | None = None
-    """For the run's owner: turns an item into the function's argument, just before the call.
+    """On a durable pipeline's first stage: turns an input into the item, just before the call.
 
-    It runs in the owner's process. An error from it goes straight to the item's ticket. It is
-    asked again if the item has had to wait for a new process, and its error is then the function's.
+    It runs in the caller's process, and its error goes straight to the input's ticket. If the item
+    then has to wait for a new process it is called again, and an error counts as the function's.
     """
 
 

@@ -18,8 +18,8 @@ class CoroutineWorker(StageWorker):
         super().__init__(state, number, loop.waiter())
         self._loop = loop
         self._cancel: Callable[[], object] = lambda: None
-        self._breathed_at = 0.0
-        self._turn = -1
+        self._yielded_at = 0.0
+        self._iteration = -1
 
     async def open(self, stack: AsyncExitStack) -> None:
         if self.is_halted:
@@ -45,11 +45,11 @@ class CoroutineWorker(StageWorker):
         if self.should_cancel():
             self._cancel()
 
-    async def breathe(self) -> None:
+    async def between_items(self) -> None:
         # A function that never really waits would otherwise keep the loop to itself.
-        if (turn := self._loop.turn()) != self._turn:
-            self._turn, self._breathed_at = turn, time.monotonic()
-        elif time.monotonic() - self._breathed_at > 0.001:
+        if (iteration := self._loop.iteration()) != self._iteration:
+            self._iteration, self._yielded_at = iteration, time.monotonic()
+        elif time.monotonic() - self._yielded_at > 0.001:
             await loops.let_others_run()
 
     def outputs(self, item: Any) -> AsyncGenerator[Any, None]:

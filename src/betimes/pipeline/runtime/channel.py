@@ -1,8 +1,8 @@
 """The bounded queue in front of a stage.
 
 Workers share one deque and take no lock to use it. None has a private share, so a slow item holds
-up no other while a worker is free. Givers sleep from full to half empty, which makes a switch of
-threads pay for many items, yet a lone item wakes a taker at once.
+up no other while a worker is free. A putter that finds the queue full sleeps until it is half
+empty, so one switch of threads moves many items. A single item still wakes a getter at once.
 """
 
 import time
@@ -15,18 +15,19 @@ from betimes.pipeline.runtime.tickets import Fork
 from betimes.pipeline.runtime.waiters import Waiter, wake_all, wake_one
 
 Entry = tuple[Any, Any]
-"""A tag and an item. The tag is the item's ticket or None; in an ordered stage, its turn."""
+"""A tag and an item. The tag is the item's ticket or None; in an ordered stage, its `Slot`."""
 
 MAX_BUFFER = 2_048
 
-_QUICK = 0.01
-_SLOW = 0.1
+_GROW_BELOW_SECONDS = 0.01
+_SHRINK_ABOVE_SECONDS = 0.1
+"""A queue's capacity follows how long it takes to go from full to half empty."""
 
 
 class Outlet(Protocol):
-    """Where a stage's results go. The `put` methods return whether the giver should now wait."""
+    """Where a stage's results go. The `put` methods return whether the putter should now wait."""
 
-    givers: list[Waiter]
+    putters: list[Waiter]
 
     def put(self, tag: Any, result: Any) -> bool:
         """An item's one result."""
@@ -46,11 +47,11 @@ class Outlet(Protocol):
     def close(self) -> None: ...
 
 
-class Drain:
+class Sink:
     """The end of a pipeline whose results nobody reads."""
 
     def __init__(self) -> None:
-        self.givers: list[Waiter] = []
+        self.putters: list[Waiter] = []
 
     def put(self, tag: Any, result: Any) -> bool:
         if tag is not None:
@@ -79,8 +80,8 @@ class Drain:
         pass
 
 
-class Channel(Drain):
-    """Without a fixed `buffer`, it holds what its takers get through in a few milliseconds.
+class Channel(Sink):
+    """Without a fixed `buffer`, it holds what its getters get through in a few milliseconds.
 
     So cheap items move in bulk, while few large, slow ones are ever in memory.
     """
@@ -88,27 +89,27 @@ class Channel(Drain):
     def __init__(self, buffer: int | None) -> None:
         super().__init__()
         self.entries: deque[Entry] = deque()
-        self.takers: list[Waiter] = []
-        self.borrowers: set[object] = set()
+        self.getters: list[Waiter] = []
+        self.chunk_holders: set[object] = set()
         """Workers that have taken a chunk, and may yet give some of it back."""
-        self.on_hunger: Callable[[], object] | None = None
-        """Called when a taker finds nothing."""
+        self.on_idle: Callable[[], object] | None = None
+        """Called when a getter finds nothing."""
         self.is_closed = False
-        self.capacity = self._least = buffer or 4
+        self.capacity = self._min_capacity = buffer or 4
         self._buffer = buffer
         self._full_at: float | None = None
 
     def fit(self, workers: int) -> None:
-        self._least = self._buffer or max(4, 2 * workers)
-        self.capacity = max(self.capacity, self._least)
+        self._min_capacity = self._buffer or max(4, 2 * workers)
+        self.capacity = max(self.capacity, self._min_capacity)
 
     def load(self) -> int:
         return len(self.entries)
 
     def put(self, tag: Any, result: Any) -> bool:
         self.entries.append((tag, result))
-        if self.takers:
-            wake_one(self.takers)
+        if self.getters:
+            wake_one(self.getters)
         return len(self.entries) >= self.capacity
 
     def put_many(self, entries: Sequence[Entry]) -> bool:
@@ -121,37 +122,37 @@ class Channel(Drain):
         self._wake(len(entries))
 
     def withdraw(self) -> list[Entry]:
-        """Empty it from the back, so that nothing a taker gets meanwhile overtakes the rest."""
+        """Empty it from the back, so that an item taken meanwhile overtakes none of the rest."""
         withdrawn = []
         with suppress(IndexError):
             while True:
                 withdrawn.append(self.entries.pop())
         return withdrawn[::-1]
 
-    def take(self, most: int) -> list[Entry]:
+    def take(self, limit: int) -> list[Entry]:
         taken = []
         take = self.entries.popleft
         try:
-            for _ in range(most):
+            for _ in range(limit):
                 taken.append(take())
         except IndexError:
             pass
-        if self.givers:
+        if self.putters:
             self.make_room()
         return taken
 
     def make_room(self) -> None:
-        """Call after taking, if there are givers."""
+        """Wake the putters if the queue is half empty. Call after taking, if any wait."""
         if self.load() > self.capacity // 2:
             return
         full_at, self._full_at = self._full_at, None
         if full_at is not None and self._buffer is None:
             took = time.monotonic() - full_at
-            if took < _QUICK:
-                self.capacity = max(min(2 * self.capacity, MAX_BUFFER), self._least)
-            elif took > _SLOW:
-                self.capacity = max(self.capacity // 2, self._least)
-        wake_all(self.givers)
+            if took < _GROW_BELOW_SECONDS:
+                self.capacity = max(min(2 * self.capacity, MAX_BUFFER), self._min_capacity)
+            elif took > _SHRINK_ABOVE_SECONDS:
+                self.capacity = max(self.capacity // 2, self._min_capacity)
+        wake_all(self.putters)
 
     def is_full(self, tag: Any) -> bool:
         if self.load() < self.capacity:
@@ -159,15 +160,15 @@ class Channel(Drain):
         self._full_at = self._full_at or time.monotonic()
         return True
 
-    def is_spent(self) -> bool:
-        # In this order, because a borrower gives entries back before it stops being one.
-        return self.is_closed and not self.borrowers and not self.entries
+    def is_exhausted(self) -> bool:
+        # In this order, because a worker gives entries back before it leaves `chunk_holders`.
+        return self.is_closed and not self.chunk_holders and not self.entries
 
     def close(self) -> None:
         self.is_closed = True
-        wake_all(self.takers)
-        wake_all(self.givers)
+        wake_all(self.getters)
+        wake_all(self.putters)
 
     def _wake(self, count: int) -> None:
-        for _ in range(min(count, len(self.takers))):
-            wake_one(self.takers)
+        for _ in range(min(count, len(self.getters))):
+            wake_one(self.getters)

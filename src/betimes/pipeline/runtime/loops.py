@@ -1,4 +1,4 @@
-"""Everything that needs asyncio."""
+"""A run's event loop. Only a run that needs one imports this module, and with it asyncio."""
 
 import asyncio
 import contextvars
@@ -20,18 +20,18 @@ class Loop:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
         self._tasks: set[asyncio.Task[None]] = set()
-        self._turns = 0
+        self._iterations = 0
         self._is_counting = False
 
-    def turn(self) -> int:
-        """On the loop: a number that changes once the caller has let others run."""
+    def iteration(self) -> int:
+        """On the loop: a number that changes whenever the loop has gone on to other work."""
         if not self._is_counting:
             self._is_counting = True
-            self.loop.call_soon(self._count_turn)
-        return self._turns
+            self.loop.call_soon(self._count_iteration)
+        return self._iterations
 
-    def _count_turn(self) -> None:
-        self._turns, self._is_counting = self._turns + 1, False
+    def _count_iteration(self) -> None:
+        self._iterations, self._is_counting = self._iterations + 1, False
 
     def call(self, function: Callable[[], object]) -> None:
         # A loop that has closed has already cancelled whatever this call was for.
@@ -89,7 +89,7 @@ class LoopThread(Loop):
         new_loop: Callable[[], asyncio.AbstractEventLoop] = asyncio.new_event_loop,
     ) -> None:
         super().__init__(new_loop())
-        # Name look-ups run here, and a few that hang must not hold up the rest.
+        # DNS look-ups run in this pool, and a few that hang must not hold up the rest.
         self._blocking = ThreadPoolExecutor(256, f"{name}-blocking")
         self.loop.set_default_executor(self._blocking)
         self._is_stopping = False
@@ -109,7 +109,8 @@ class LoopThread(Loop):
     def _run(self, report: Callable[[BaseException], None]) -> None:
         try:
             while not self._is_stopping:
-                # A task that raises one of these gives it to whoever awaits the task as well.
+                # asyncio stops the loop when a task raises one of these. The error is not lost:
+                # whoever awaits the task gets it too.
                 with suppress(SystemExit, KeyboardInterrupt):
                     self.loop.run_forever()
             if tasks := asyncio.all_tasks(self.loop):
@@ -126,21 +127,21 @@ class LoopThread(Loop):
 class LoopWaiter:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
-        self._rung = asyncio.Event()
+        self._woken = asyncio.Event()
 
     def wake(self) -> None:
         if asyncio._get_running_loop() is self._loop:
-            self._rung.set()
+            self._woken.set()
         else:
             with suppress(RuntimeError):
-                self._loop.call_soon_threadsafe(self._rung.set)
+                self._loop.call_soon_threadsafe(self._woken.set)
 
     async def wait(self, timeout: float | None = None) -> None:
-        timer = None if timeout is None else self._loop.call_later(timeout, self._rung.set)
+        timer = None if timeout is None else self._loop.call_later(timeout, self._woken.set)
         try:
-            await self._rung.wait()
+            await self._woken.wait()
         finally:
-            self._rung.clear()
+            self._woken.clear()
             if timer is not None:
                 timer.cancel()
 

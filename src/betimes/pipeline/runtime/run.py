@@ -1,4 +1,4 @@
-"""One run of a pipeline: its queues and crews, and the owner of their errors."""
+"""One run of a pipeline: it owns the queues and the stages' workers, and gets their errors."""
 
 import atexit
 import sys
@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 from betimes.logs import log
 from betimes.pipeline import forks
 from betimes.pipeline.report import Meter, Report, StageReport, summarise
+from betimes.pipeline.runtime.actor import Actor
 from betimes.pipeline.runtime.autoscale import Balancer, first_size
-from betimes.pipeline.runtime.channel import Channel, Drain, Outlet
+from betimes.pipeline.runtime.channel import Channel, Outlet, Sink
 from betimes.pipeline.runtime.ordering import OrderedChannel, Sequencer
-from betimes.pipeline.runtime.participant import Participant
 from betimes.pipeline.runtime.stage_pool import StagePool
 from betimes.pipeline.runtime.stage_worker import StageState
 from betimes.pipeline.runtime.waiters import ThreadWaiter, Waiter, drive, park, wake_all
@@ -23,12 +23,12 @@ from betimes.pipeline.stage import Stage
 if TYPE_CHECKING:
     from betimes.pipeline.runtime.loops import Loop, LoopThread
 
-SHUTDOWN_TIMEOUT = 5.0
+SHUTDOWN_SECONDS = 5.0
 """How long a run that is cut short waits for its workers' present items and their clean-up."""
 
-CTRL_C_TIMEOUT = 1.0
+CTRL_C_SECONDS = 1.0
 
-Watcher = Callable[["Run", bool], None]
+Watcher = Callable[["Run", bool], object]
 """Called a few times a second on the run's own thread, and with True once at the end."""
 
 
@@ -40,10 +40,10 @@ class Run:
         loop: "Loop | None" = None,
         ordered: bool = False,
         streams: bool = False,
-        stands_alone: bool = False,
+        isolates_errors: bool = False,
         watchers: Sequence[Watcher] = (),
     ) -> None:
-        """With `stands_alone`, an item's error goes to its ticket and the run goes on."""
+        """With `isolates_errors`, an item's error goes to its ticket and the run goes on."""
         self.error: BaseException | None = None
         self.is_halted = False
         self.source = Meter()
@@ -56,12 +56,12 @@ class Run:
         """The thread of the caller's event loop, once a stage depends on that loop."""
         self._callers_thread = None if loop is None else threading.get_ident()
         self.waiters: list[Waiter] = []
-        """Rung when a stage ends or the run halts."""
-        self.outsiders: list[Participant] = []
+        """Woken when a stage ends or the run halts."""
+        self.endpoints: list[Actor] = []
         """The source and the consumer, to be halted with the run."""
-        self._patience = SHUTDOWN_TIMEOUT
-        self.admitting = threading.RLock()
-        """Held by whoever must know that an input got in before the input ended."""
+        self._shutdown_timeout = SHUTDOWN_SECONDS
+        self.input_lock = threading.RLock()
+        """Held to add an input and to end the input, so that none is added after the end."""
         self._own_loop: LoopThread | None = None
         self._watchers = list(watchers)
         self._watch: threading.Thread | None = None
@@ -70,23 +70,23 @@ class Run:
         self._last_report: Report | None = None
         self.pools: list[StagePool] = []
         try:
-            self._build(stages, self.outbox if streams else Drain(), ordered, stands_alone)
+            self._build(stages, self.outbox if streams else Sink(), ordered, isolates_errors)
         except BaseException:
             self._stop_loop()
             raise
 
     def _build(
-        self, stages: Sequence[Stage], outlet: Outlet, ordered: bool, stands_alone: bool
+        self, stages: Sequence[Stage], outlet: Outlet, ordered: bool, isolates_errors: bool
     ) -> None:
         for stage in reversed(stages):
             inbox = Channel(stage.buffer)
             if ordered and stage.workers != 1:
                 inbox = OrderedChannel(stage.buffer)
                 outlet = Sequencer(inbox, outlet)
-            stop = None if stands_alone else self.stop
+            stop = None if isolates_errors else self.stop
             state = StageState(stage, inbox, outlet, self.fail, stop, self._loop_for_stage)
             try:
-                pool = StagePool(state, lambda: 0.8 * self._patience, self.wake)
+                pool = StagePool(state, lambda: 0.8 * self._shutdown_timeout, self.wake)
             except Exception as error:
                 error.add_note(f"in stage {stage.name!r}")
                 raise
@@ -95,7 +95,7 @@ class Run:
         self.inbox = inbox
 
     def need_loop(self) -> "Loop":
-        with self.admitting:
+        with self.input_lock:
             if self.loop is None:
                 from betimes.pipeline.runtime.loops import LoopThread
 
@@ -109,7 +109,7 @@ class Run:
             self.needed_thread = self._callers_thread
             # A `feed.put` may be blocking that thread already, and must now raise.
             for pool in self.pools[:1]:
-                wake_all(pool.state.inbox.givers)
+                wake_all(pool.state.inbox.putters)
         return self.need_loop()
 
     def start(self) -> None:
@@ -120,19 +120,19 @@ class Run:
         if is_auto or self._watchers:
             balancer = Balancer(self.pools) if is_auto else None
             watch = threading.Thread(
-                target=self._keep_watch, args=(balancer,), name="betimes-watch", daemon=True
+                target=self._run_watchers, args=(balancer,), name="betimes-watch", daemon=True
             )
             watch.start()
             self._watch = watch
 
     def stop(self) -> None:
         """End the input, and let what is inside drain."""
-        with self.admitting:
+        with self.input_lock:
             self.inbox.close()
 
     def fail(self, error: BaseException, place: str, *, halts: bool = True) -> None:
         error = _raisable(error)
-        with self.admitting:
+        with self.input_lock:
             if self.error is None:
                 self.error = error
                 error.add_note(place)
@@ -140,15 +140,15 @@ class Run:
                 self.error.add_note(f"and then {error!r} {place}")
         self.halt() if halts else self.stop()
 
-    def halt(self, patience: float = SHUTDOWN_TIMEOUT) -> None:
-        """Give up what is inside. `close` will wait no longer than `patience` for the workers."""
-        self._patience = max(min(self._patience, patience), 0.01)
+    def halt(self, timeout: float = SHUTDOWN_SECONDS) -> None:
+        """Abandon the items in the stages. `close` then waits up to `timeout` for the workers."""
+        self._shutdown_timeout = max(min(self._shutdown_timeout, timeout), 0.01)
         self.is_halted = True
-        for outsider in self.outsiders:
-            outsider.halt()
+        for endpoint in self.endpoints:
+            endpoint.halt()
         for pool in self.pools:
             pool.halt()
-        wake_all(self.inbox.givers)
+        wake_all(self.inbox.putters)
         self.wake()
 
     def has_ended(self) -> bool:
@@ -160,13 +160,16 @@ class Run:
             await park(waiter, self.waiters, lambda: self.has_ended() or self.is_halted)
 
     async def close(self, waiter: Waiter) -> None:
-        """Halt whatever is still going, wait for it within the patience, and free the rest."""
+        """Halt the workers, wait for them up to the shutdown timeout, and free what is left."""
         if self._is_over.is_set() or sys.is_finalizing():
             return
         self.halt()
         began = time.monotonic()
         try:
-            while not self.has_ended() and (left := began + self._patience - time.monotonic()) > 0:
+            while (
+                not self.has_ended()
+                and (left := began + self._shutdown_timeout - time.monotonic()) > 0
+            ):
                 await park(waiter, self.waiters, self.has_ended, left)
         finally:
             self._free()
@@ -179,7 +182,7 @@ class Run:
         threads = [thread for pool in self.pools if pool.has_ended for thread in pool.threads]
         for thread in (*threads, self._watch):
             if thread is not None and thread is not threading.current_thread():
-                thread.join(self._patience)
+                thread.join(self._shutdown_timeout)
         self._stop_loop()
         self._last_report = self.report()
         for channel in (self.outbox, *(pool.state.inbox for pool in self.pools)):
@@ -206,7 +209,7 @@ class Run:
         seconds = time.perf_counter() - self._began_at
         return Report(seconds, source, tuple(stages), consumer, bottleneck)
 
-    def _keep_watch(self, balancer: Balancer | None) -> None:
+    def _run_watchers(self, balancer: Balancer | None) -> None:
         watched_at = 0.0
         pause = 0.02
         try:
@@ -224,7 +227,7 @@ class Run:
 
     def _stop_loop(self) -> None:
         if self._own_loop is not None:
-            self._own_loop.stop(CTRL_C_TIMEOUT / 2)
+            self._own_loop.stop(CTRL_C_SECONDS / 2)
 
 
 def _raisable(error: BaseException) -> BaseException:
@@ -244,6 +247,6 @@ _live: weakref.WeakSet[Run] = weakref.WeakSet()
 def _close_streams_left_open() -> None:
     runs = [run for run in _live if run.pid == forks.pid]
     for run in runs:
-        run.halt(CTRL_C_TIMEOUT)
+        run.halt(CTRL_C_SECONDS)
     for run in runs:
         drive(run.close(ThreadWaiter()))

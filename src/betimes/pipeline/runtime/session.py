@@ -1,4 +1,4 @@
-"""The ways to see a run through: to its end, or as a stream."""
+"""Driving a run for its caller: to its end, or as a stream of results."""
 
 from collections.abc import (
     AsyncGenerator,
@@ -15,8 +15,8 @@ from betimes.pipeline import forks
 from betimes.pipeline.checkpoint import Checkpoint, Tracker
 from betimes.pipeline.progress import Display
 from betimes.pipeline.report import BUSY, Report
-from betimes.pipeline.runtime.participant import Participant
-from betimes.pipeline.runtime.run import CTRL_C_TIMEOUT, SHUTDOWN_TIMEOUT, Run, Watcher
+from betimes.pipeline.runtime.actor import Actor
+from betimes.pipeline.runtime.run import CTRL_C_SECONDS, SHUTDOWN_SECONDS, Run, Watcher
 from betimes.pipeline.runtime.source import Inputs, Source
 from betimes.pipeline.runtime.waiters import ThreadWaiter, Waiter, drive
 from betimes.pipeline.stage import Stage
@@ -55,7 +55,7 @@ class Session:
         self.tracker = Tracker(checkpoint) if is_tracked else None
         self._watchers: list[Watcher] = [self.tracker.save] if self.tracker and checkpoint else []
         if callable(progress):
-            self._watchers.append(lambda run, _: _ignore(progress(run.report())))
+            self._watchers.append(lambda run, _: progress(run.report()))
         elif progress and self.tracker:
             # Only a built-in's length is sure to be cheap: a query's may fetch every row.
             is_sized = isinstance(inputs, list | tuple | range | set | dict)
@@ -84,7 +84,7 @@ class Session:
         run = self.run
         if run.pid != forks.pid:
             return
-        run.halt(_patience(cause))
+        run.halt(_shutdown_timeout(cause))
         try:
             if self._source is not None:
                 await self._source.close(waiter)
@@ -106,12 +106,12 @@ class Session:
         await self.end(waiter)
         return self.run.report()
 
-    def consumer(self, waiter: Waiter) -> Participant:
-        consumer = Participant(waiter)
+    def consumer(self, waiter: Waiter) -> Actor:
+        consumer = Actor(waiter)
         assert self.run.consumer is not None
         consumer.meter = self.run.consumer
         consumer.meter.switch(BUSY)
-        self.run.outsiders.append(consumer)
+        self.run.endpoints.append(consumer)
         return consumer
 
     def report(self) -> Report:
@@ -120,16 +120,12 @@ class Session:
         return self.run.report()
 
 
-def _patience(cause: BaseException | None) -> float:
+def _shutdown_timeout(cause: BaseException | None) -> float:
     if isinstance(cause, GeneratorExit):
-        # All that a stream learns of a Ctrl-C in the body of its loop.
-        return 2 * CTRL_C_TIMEOUT
+        # The stream was left, maybe by a Ctrl-C in the caller's loop, which looks the same here.
+        return 2 * CTRL_C_SECONDS
     # Under asyncio, a Ctrl-C arrives as a cancellation.
-    return SHUTDOWN_TIMEOUT if cause is None or isinstance(cause, Exception) else CTRL_C_TIMEOUT
-
-
-def _ignore(_: object) -> None:
-    pass
+    return SHUTDOWN_SECONDS if cause is None or isinstance(cause, Exception) else CTRL_C_SECONDS
 
 
 def check_inputs(inputs: object) -> None:
@@ -146,7 +142,7 @@ def _results(session: Session, ordered: bool) -> Generator[Any, None, None]:
         while outbox.entries or not consumer.is_halted:
             if outbox.entries:
                 tag, result = outbox.entries.popleft()
-                if outbox.givers and 2 * len(outbox.entries) <= outbox.capacity:
+                if outbox.putters and 2 * len(outbox.entries) <= outbox.capacity:
                     outbox.make_room()
                 consumer.meter.items += 1
                 yield result

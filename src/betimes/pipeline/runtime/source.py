@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from betimes.pipeline import forks
 from betimes.pipeline.checkpoint import Tracker
 from betimes.pipeline.report import BUSY, OFF
-from betimes.pipeline.runtime.participant import Participant
+from betimes.pipeline.runtime.actor import Actor
 from betimes.pipeline.runtime.run import Run
 from betimes.pipeline.runtime.waiters import ThreadWaiter, Waiter, drive, park
 from betimes.pipeline.signals import Halted, Stop
@@ -20,10 +20,11 @@ T = TypeVar("T")
 
 Inputs = Iterable[T] | AsyncIterable[T]
 
-_LINGER = 0.5
+_BLOCKED_SECONDS = 0.5
+"""How long a source may stay blocked after the run is over, before it is interrupted or left."""
 
 
-class Source(Participant):
+class Source(Actor):
     """Reads an iterable into a run, until either ends."""
 
     def __init__(self, run: Run, inputs: Inputs[Any], tracker: Tracker | None) -> None:
@@ -37,7 +38,7 @@ class Source(Participant):
         self._thread: threading.Thread | None = None
         self._cancel: Any = None
         self._is_reading = False
-        run.outsiders.append(self)
+        run.endpoints.append(self)
 
     def start(self) -> None:
         """Read in the background."""
@@ -70,7 +71,9 @@ class Source(Participant):
         if self._thread is not None or self.is_async:
             for _ in range(10):
                 if not self.has_ended:
-                    await park(waiter, self._run.waiters, lambda: self.has_ended, _LINGER / 10)
+                    await park(
+                        waiter, self._run.waiters, lambda: self.has_ended, _BLOCKED_SECONDS / 10
+                    )
         if self.has_ended and self._thread and self._thread is not threading.current_thread():
             self._thread.join()
 
@@ -150,8 +153,15 @@ class Source(Participant):
         def watch() -> None:
             run, waiter = self._run, ThreadWaiter()
             while not (is_over.is_set() or run.is_halted or run.has_ended()):
-                drive(park(waiter, run.waiters, lambda: is_over.is_set() or run.is_halted, _LINGER))
-            if not is_over.wait(_LINGER):
+                drive(
+                    park(
+                        waiter,
+                        run.waiters,
+                        lambda: is_over.is_set() or run.is_halted,
+                        _BLOCKED_SECONDS,
+                    )
+                )
+            if not is_over.wait(_BLOCKED_SECONDS):
                 signal.pthread_kill(main, signal.SIGURG)
 
         main, is_over = threading.get_ident(), threading.Event()

@@ -18,7 +18,7 @@ class StagePool:
     def __init__(
         self,
         state: StageState,
-        patience: Callable[[], float],
+        exit_timeout: Callable[[], float],
         on_end: Callable[[], None],
     ) -> None:
         self.state = state
@@ -26,11 +26,11 @@ class StagePool:
         self.has_ended = False
         self._loop = state.need_loop() if state.stage.mode == "async" else None
         self._on_end = on_end
-        self._hire, self._close = _recruiter(state, patience)
+        self._new_worker, self._close = _worker_factory(state, exit_timeout)
         self._context = contextvars.copy_context()
         self._lock = threading.RLock()
         self._workers: list[StageWorker] = []
-        self._former = Meter()
+        self._ended_workers = Meter()
         self._is_over = False
         self._began_at = time.perf_counter()
         self._ended_at: float | None = None
@@ -48,7 +48,7 @@ class StagePool:
             taken = {worker.number for worker in self._workers}
             free = (number for number in count() if number not in taken)
             for _ in range(size - len(staying)):
-                self._start(self._hire(next(free)))
+                self._start(self._new_worker(next(free)))
 
     def halt(self) -> None:
         with self._lock:
@@ -63,7 +63,7 @@ class StagePool:
         with self._lock:
             return all(not w.is_leaving and w.has_opened for w in self._workers)
 
-    def is_staffed(self) -> bool:
+    def has_ready_worker(self) -> bool:
         """Whether an item put in now need not wait for a process to start or a setup to open."""
         stage = self.state.stage
         with self._lock:
@@ -72,7 +72,7 @@ class StagePool:
 
     def report(self) -> StageReport:
         with self._lock:
-            meters = [self._former, *(worker.meter for worker in self._workers)]
+            meters = [self._ended_workers, *(worker.meter for worker in self._workers)]
             return summarise(self.state.stage.name, self.state.workers, meters)
 
     def lifetime(self) -> float:
@@ -83,7 +83,7 @@ class StagePool:
             try:
                 await worker.main()
             finally:
-                self._part_with(worker)
+                self._remove(worker)
 
         context = self._context.copy()
         if self._loop is not None:
@@ -99,14 +99,15 @@ class StagePool:
             self.threads.append(thread)
         self._workers.append(worker)
 
-    def _part_with(self, worker: StageWorker) -> None:
+    def _remove(self, worker: StageWorker) -> None:
         with self._lock:
             self._workers.remove(worker)
-            self._former.absorb(worker.meter)
-            if self.state.stage.workers == "auto" and self.state.inbox.is_spent():
-                for latecomer in self._workers:
-                    if worker.has_opened and not latecomer.has_opened:
-                        latecomer.halt()
+            self._ended_workers.absorb(worker.meter)
+            if self.state.stage.workers == "auto" and self.state.inbox.is_exhausted():
+                # No item is left, so workers that are still starting would only delay the end.
+                for starting in self._workers:
+                    if worker.has_opened and not starting.has_opened:
+                        starting.halt()
             if self._workers:
                 return
             self._is_over = True
@@ -120,16 +121,16 @@ class StagePool:
         self._on_end()
 
 
-def _recruiter(
-    state: StageState, patience: Callable[[], float]
+def _worker_factory(
+    state: StageState, exit_timeout: Callable[[], float]
 ) -> tuple[Callable[[int], StageWorker], Callable[[], None]]:
     """How to make the stage's workers, and what to do after the last. Imports only that kind."""
     stage = state.stage
     if isinstance(stage.mode, Executor):
         from betimes.pipeline.backends.executor.worker import ExecutorBinding, ExecutorWorker
 
-        errand = ExecutorBinding(stage, stage.mode)
-        return (lambda number: ExecutorWorker(state, number, errand, patience)), errand.close
+        binding = ExecutorBinding(stage, stage.mode)
+        return (lambda number: ExecutorWorker(state, number, binding, exit_timeout)), binding.close
     if stage.mode == "process":
         from betimes.pipeline.backends.function import PackedFunction
         from betimes.pipeline.backends.process.environment import Environment
@@ -138,7 +139,7 @@ def _recruiter(
 
         is_filter = stage.kind == "filter"
         packed = PackedFunction(stage.function, stage.setup, is_filter=is_filter, is_shared=False)
-        spawn = partial(Process, patience, Environment.now())
+        spawn = partial(Process, exit_timeout, Environment.now())
         return (lambda number: ProcessWorker(state, number, packed, spawn)), _nothing
     if stage.mode == "async":
         from betimes.pipeline.backends.coroutine import CoroutineWorker

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 from betimes.pipeline import forks
 from betimes.pipeline.awaiter import Awaiter
 from betimes.pipeline.report import BUSY, OFF
+from betimes.pipeline.runtime.actor import Actor
 from betimes.pipeline.runtime.channel import Channel, Outlet
-from betimes.pipeline.runtime.participant import Participant
 from betimes.pipeline.runtime.tickets import Failure
 from betimes.pipeline.runtime.waiters import Waiter, wake_one
 from betimes.pipeline.signals import (
@@ -35,8 +35,8 @@ if TYPE_CHECKING:
 NOTHING = object()
 """In place of a result: the item was filtered out or given up."""
 
-FIRST_RETRY = 0.05
-MAX_RETRY = 5.0
+FIRST_RETRY_SECONDS = 0.05
+MAX_RETRY_SECONDS = 5.0
 
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 200
@@ -52,7 +52,7 @@ class StageState:
     fail: Callable[[BaseException, str], None]
     """Ends the run with an error, and a note on where it arose."""
     stop: Callable[[], None] | None
-    """Ends the input. None where each input stands alone, and its errors go to its ticket."""
+    """Ends the input. None in a run that isolates errors, which go to the input's ticket."""
     need_loop: Callable[[], "Loop"]
     """Gives the run's event loop, and starts one if there is none."""
     workers: int = 0
@@ -60,20 +60,20 @@ class StageState:
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def may_start(self, rate: float) -> bool:
-        """Take the stage's next start, if its time has come."""
+        """Whether the stage's rate allows a call now. If so, the call is counted."""
         with self._lock:
             now = time.monotonic()
             if now < self.next_start:
                 return False
-            # A little slack lets late wake-ups be made good, so that high rates are reached.
+            # Up to 2 ms of lateness is made up for, or a high rate would never be reached.
             self.next_start = max(self.next_start, now - 0.002) + 1 / rate
             return True
 
 
-serving: ContextVar[StageState] = ContextVar("betimes.serving")
+current_stage: ContextVar[StageState] = ContextVar("betimes.current_stage")
 
 
-class StageWorker(Participant):
+class StageWorker(Actor):
     """Runs a plain function on a thread. Subclasses run theirs elsewhere, by overriding `open`."""
 
     is_async = False
@@ -95,7 +95,7 @@ class StageWorker(Participant):
     async def main(self) -> None:
         name = self.stage.name
         working.set(CurrentWorker(name, self.number))
-        serving.set(self.state)
+        current_stage.set(self.state)
         try:
             # No error passes through the stack, so clean-up is the same however the run ends.
             async with self._stack as stack:
@@ -116,8 +116,8 @@ class StageWorker(Participant):
         except BaseException as error:
             forks.end_if_forked(self._pid, error)
             self.state.fail(error, f"in the clean-up of stage {name!r}")
-        # A ring that this worker took may have been for an item that it leaves behind.
-        wake_one(self.state.inbox.takers)
+        # This worker may have been woken for an item that it leaves, so wake another.
+        wake_one(self.state.inbox.getters)
 
     async def open(self, stack: AsyncExitStack) -> None:
         self.function = self._awaiter.bind(self.stage.function, self.stage.setup)
@@ -147,7 +147,7 @@ class StageWorker(Participant):
                 tag, item = entries.popleft()
             except IndexError:
                 return
-            if inbox.givers and 2 * len(entries) <= inbox.capacity:
+            if inbox.putters and 2 * len(entries) <= inbox.capacity:
                 inbox.make_room()
             try:
                 result = function(item)
@@ -176,20 +176,20 @@ class StageWorker(Participant):
             for tag, item in state.inbox.take(1):
                 if (item := self.admit(tag, item)) is not NOTHING:
                     await self.handle(tag, item)
-            await self.breathe()
+            await self.between_items()
 
     async def _wait_for_rate(self) -> None:
         inbox = self.state.inbox
-        while not (self.is_leaving or inbox.is_spent()):
+        while not (self.is_leaving or inbox.is_exhausted()):
             if (left := self.state.next_start - time.monotonic()) <= 0:
                 return
             await self.waiter.wait(min(left, 0.1))
 
-    async def breathe(self) -> None:
-        """Between items or results: a chance for whatever shares this worker's thread."""
+    async def between_items(self) -> None:
+        """A hook for subclasses, called after each item and each result of a `flat_map`."""
 
     def admit(self, tag: Any, item: Any) -> Any:
-        """Pass an item through the stage's gate, if any. NOTHING means that it was turned away."""
+        """Pass an item through the stage's gate, if any. NOTHING means that it was refused."""
         try:
             return item if self.stage.gate is None else self.stage.gate(item)
         except Exception as error:
@@ -198,17 +198,17 @@ class StageWorker(Participant):
             return NOTHING
 
     async def handle(self, tag: Any, item: Any, failure: BaseException | None = None) -> None:
-        """See one item through all its attempts. `failure` is that of a first one already made."""
+        """Run all of an item's attempts. `failure` is the first one's error, if it has run."""
         stage, outlet = self.stage, self.state.outlet
         is_flat = stage.kind == "flat_map"
         tag = outlet.fork(tag) if is_flat else tag
-        made = [0]
+        made = [0]  # How many results a `flat_map` has passed on, over all attempts.
         attempt = 0 if failure is None else 1
         result = NOTHING
         while attempt == 0 or (failure is not None and self._may_retry(failure, attempt)):
             if attempt:
                 self.meter.retries += 1
-                pause = min(FIRST_RETRY * 2 ** min(attempt - 1, 20), MAX_RETRY)
+                pause = min(FIRST_RETRY_SECONDS * 2 ** min(attempt - 1, 20), MAX_RETRY_SECONDS)
                 await self.sleep_until(time.monotonic() + pause)
                 while stage.rate is not None and not self.state.may_start(stage.rate):
                     await self.sleep_until(self.state.next_start)
@@ -259,7 +259,7 @@ class StageWorker(Participant):
                         await self.wait_for_room(outlet, tag)
                 if self.is_halted:
                     raise Halted
-                await self.breathe()
+                await self.between_items()
 
     async def outputs(self, item: Any) -> AsyncGenerator[Any, None]:
         for output in self._awaiter.outputs(self.function(item)):
@@ -267,7 +267,9 @@ class StageWorker(Participant):
 
     def _may_retry(self, failure: BaseException, attempt: int) -> bool:
         return (
-            attempt < self.stage.attempts and _is_plain(failure) and type(failure) is not WorkerLost
+            attempt < self.stage.attempts
+            and _is_ordinary(failure)
+            and type(failure) is not WorkerLost
         )
 
     def _give_up(self, tag: Any, item: Any, failure: BaseException) -> Any:
@@ -275,7 +277,7 @@ class StageWorker(Participant):
             raise Halted
         stage, state = self.stage, self.state
         self.meter.errors += not isinstance(failure, Stop)
-        if _is_plain(failure):
+        if _is_ordinary(failure):
             if stage.on_error == "skip":
                 return NOTHING
             if callable(stage.on_error):
@@ -297,7 +299,7 @@ class StageWorker(Participant):
         return NOTHING
 
 
-def _is_plain(failure: BaseException) -> TypeGuard[Exception]:
+def _is_ordinary(failure: BaseException) -> TypeGuard[Exception]:
     return isinstance(failure, Exception) and not isinstance(failure, Verdict)
 
 

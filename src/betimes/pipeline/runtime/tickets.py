@@ -9,7 +9,7 @@ class Failure(NamedTuple):
     error: BaseException
     stage: str
     is_shared: bool = False
-    """Whether what failed held other inputs too, any of which may be to blame."""
+    """Whether the batch that failed held other inputs too, any of which may be to blame."""
 
 
 class Ticket(Protocol):
@@ -25,7 +25,7 @@ class Ticket(Protocol):
 
 
 class Fork:
-    """The ticket of an item's many outputs. It ends when they and their maker all have."""
+    """The ticket of an item's many outputs. It ends once the item and all of them have."""
 
     def __init__(self, parent: Ticket) -> None:
         self.unbatched = parent.unbatched

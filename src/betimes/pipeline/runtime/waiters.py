@@ -1,7 +1,7 @@
 """How a worker waits.
 
-A worker is written once, as a coroutine. On an event loop its bell suspends it. On a thread its
-bell blocks instead, so the coroutine never suspends and `drive` runs it in a single step.
+A worker is written once, as a coroutine. On an event loop its waiter suspends it. On a thread its
+waiter blocks instead, so the coroutine never suspends and `drive` runs it in a single step.
 """
 
 import threading
@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 class Waiter(Protocol):
-    """A ring is remembered until the next wait. Waits may end early, so callers check again."""
+    """A wake-up is remembered until the next wait. Waits may end early, so callers check again."""
 
     def wake(self) -> None:
         """Safe from any thread."""
@@ -69,7 +69,7 @@ async def park(
         try:
             waiters.remove(waiter)
         except ValueError:
-            # This ring was for work that a sleeping neighbour must now take.
+            # A waker chose this waiter, which did not wait, so pass the wake-up to another.
             if not has_waited:
                 wake_one(waiters)
 
@@ -83,7 +83,7 @@ def wake_one(waiters: list[Waiter]) -> None:
 
 
 def wake_all(waiters: list[Waiter]) -> None:
-    # From a copy: one that is rung may join again at once, and must not take another's ring.
+    # Over a copy: a woken waiter may join again at once, and must not take another's wake-up.
     for waiter in waiters[:]:
         with suppress(ValueError):
             waiters.remove(waiter)

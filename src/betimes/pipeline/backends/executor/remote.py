@@ -1,7 +1,7 @@
-"""The far side of an executor stage.
+"""What an executor stage runs inside the executor.
 
-An executor has no notion of a worker's own state. So each setup is entered on a thread of ours,
-which the executor's tasks borrow, and which leaves the setup when told to or when left idle.
+An executor keeps no state for a worker. So each setup is entered on a thread of ours, which runs
+items for the executor's tasks, and leaves the setup when told to or when it has long been idle.
 """
 
 import os
@@ -22,7 +22,7 @@ from betimes.pipeline.signals import CurrentWorker, working
 
 IDLE_SECONDS = 60.0
 
-Act = Callable[[Callable[[Any], Any], Awaiter], Any]
+RunItem = Callable[[Callable[[Any], Any], Awaiter], Any]
 """Runs one item, given the function with its setup's value bound."""
 
 
@@ -39,22 +39,22 @@ class _SetupFailed(Exception):
 
 
 _lock = threading.Lock()
-_sessions: dict[str, list["_Session"]] = {}
+_setup_threads: dict[str, list["_SetupThread"]] = {}
 
 
-class _Session:
-    def __init__(self, errand: str, worker: CurrentWorker, code: tuple[Any, Any]) -> None:
+class _SetupThread:
+    def __init__(self, binding_id: str, worker: CurrentWorker, code: tuple[Any, Any]) -> None:
         self.is_free = False
         self._error: BaseException | None = None
-        self._errand = errand
-        self._calls: queue.SimpleQueue[tuple[Act, Future[Any]] | None]
+        self._binding_id = binding_id
+        self._calls: queue.SimpleQueue[tuple[RunItem, Future[Any]] | None]
         self._calls = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, args=(worker, *code), daemon=True)
         self._thread.start()
 
-    def submit(self, act: Act) -> Future[Any]:
+    def submit(self, run_item: RunItem) -> Future[Any]:
         future: Future[Any] = Future()
-        self._calls.put((act, future))
+        self._calls.put((run_item, future))
         return future
 
     def close(self) -> BaseException | None:
@@ -69,10 +69,10 @@ class _Session:
             with ExitStack() as stack:
                 awaiter = Awaiter(stack)
                 while call := self._next():
-                    act, future = call
+                    run_item, future = call
                     try:
                         bound = bound or _bind(awaiter, function, setup)
-                        outcome = act(bound, awaiter)
+                        outcome = run_item(bound, awaiter)
                     except BaseException as error:
                         self.is_free = True
                         future.set_exception(error)
@@ -82,16 +82,18 @@ class _Session:
         except BaseException as error:
             self._error = error
 
-    def _next(self) -> tuple[Act, Future[Any]] | None:
+    def _next(self) -> tuple[RunItem, Future[Any]] | None:
         while True:
             try:
                 return self._calls.get(timeout=IDLE_SECONDS)
             except queue.Empty:
                 with _lock:
-                    if self.is_free and self in (sessions := _sessions.get(self._errand, [])):
-                        sessions.remove(self)
-                        if not sessions:
-                            del _sessions[self._errand]
+                    if self.is_free and self in (
+                        threads := _setup_threads.get(self._binding_id, [])
+                    ):
+                        threads.remove(self)
+                        if not threads:
+                            del _setup_threads[self._binding_id]
                         return None
 
 
@@ -103,9 +105,9 @@ def _bind(awaiter: Awaiter, function: Any, setup: Callable[[], Any]) -> Any:
 
 
 def run(
-    errand: str, code: Any, is_flat: bool, worker: CurrentWorker, item: Any, packs: bool, _: str
+    binding_id: str, code: Any, is_flat: bool, worker: CurrentWorker, item: Any, packs: bool, _: str
 ) -> Answer:
-    def act(function: Callable[[Any], Any], awaiter: Awaiter) -> Any:
+    def run_item(function: Callable[[Any], Any], awaiter: Awaiter) -> Any:
         working.set(worker)
         if is_flat:
             return forks.call(lambda: list(awaiter.outputs(function(item))))
@@ -117,38 +119,40 @@ def run(
             item = serialization.unpack(item, "the item")
         if code[1] is None:
             with ExitStack() as stack:
-                result = Context().run(act, code[0], Awaiter(stack))
+                result = Context().run(run_item, code[0], Awaiter(stack))
         else:
-            result = _borrow(errand, worker, code, act)
+            result = _run_in_setup(binding_id, worker, code, run_item)
         return Answer(_host(), serialization.pack(result, "a result") if packs else result)
     except _SetupFailed as failure:
-        return _refusal(failure.__cause__ or failure, packs)._replace(is_setup=True)
+        return _error_answer(failure.__cause__ or failure, packs)._replace(is_setup=True)
     except BaseException as error:
-        return _refusal(error, packs)
+        return _error_answer(error, packs)
 
 
-def _refusal(error: BaseException, packs: bool) -> Answer:
+def _error_answer(error: BaseException, packs: bool) -> Answer:
     return Answer(_host(), error=serialization.pack_error(error) if packs else error)
 
 
-def _borrow(errand: str, worker: CurrentWorker, code: tuple[Any, Any], act: Act) -> Any:
+def _run_in_setup(
+    binding_id: str, worker: CurrentWorker, code: tuple[Any, Any], run_item: RunItem
+) -> Any:
     with _lock:
-        sessions = _sessions.setdefault(errand, [])
-        session = next((each for each in sessions if each.is_free), None)
-        if session is None:
-            sessions.append(session := _Session(errand, worker, code))
-        session.is_free = False
-        future = session.submit(act)
+        threads = _setup_threads.setdefault(binding_id, [])
+        thread = next((each for each in threads if each.is_free), None)
+        if thread is None:
+            threads.append(thread := _SetupThread(binding_id, worker, code))
+        thread.is_free = False
+        future = thread.submit(run_item)
     return future.result()
 
 
-def close(errand: str, packs: bool, _: str) -> Answer:
+def close(binding_id: str, packs: bool, _: str) -> Answer:
     with _lock:
-        sessions = _sessions.pop(errand, [])
-    errors = [error for session in sessions if (error := session.close())]
-    # Staying a moment sends the other tasks of this round to other hosts.
+        threads = _setup_threads.pop(binding_id, [])
+    errors = [error for thread in threads if (error := thread.close())]
+    # While this host is kept busy, the executor gives the other `close` tasks to other hosts.
     time.sleep(0.01)
-    return _refusal(errors[0], packs) if errors else Answer(_host())
+    return _error_answer(errors[0], packs) if errors else Answer(_host())
 
 
 def _host() -> str:

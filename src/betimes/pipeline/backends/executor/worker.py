@@ -51,7 +51,7 @@ class ExecutorBinding:
         return serialization.unpack(answer.result, "a result") if self._packs else answer.result
 
     def close(self) -> None:
-        """Leave the setups. No task can be aimed at a host, so send some until all have heard."""
+        """Leave the setups. No task can be aimed at a host, so repeat until each has run one."""
         deadline = time.monotonic() + CLOSING_SECONDS
         errors: list[BaseException | None] = []
         while self._hosts and time.monotonic() < deadline:
@@ -77,43 +77,47 @@ class ExecutorWorker(StageWorker):
     """Keeps one item at the executor at a time, so `workers` is how many are there at once."""
 
     def __init__(
-        self, state: StageState, number: int, errand: ExecutorBinding, patience: Callable[[], float]
+        self,
+        state: StageState,
+        number: int,
+        binding: ExecutorBinding,
+        exit_timeout: Callable[[], float],
     ) -> None:
-        self._patience = patience
+        self._exit_timeout = exit_timeout
         self._waiter = ThreadWaiter()
         super().__init__(state, number, self._waiter)
         self.function = self._call
-        self._errand = errand
+        self._binding = binding
 
     async def open(self, stack: object) -> None:
         """The setup is entered on the executor's side."""
 
     def _call(self, item: Any) -> Any:
-        packed = self._errand.pack(item)
+        packed = self._binding.pack(item)
         try:
-            future = self._errand.submit(packed)
+            future = self._binding.submit(packed)
             future.add_done_callback(lambda _: self._waiter.wake())
             while not future.done() and not self.is_halted:
                 self._waiter.block()
-            # The answer says where a setup is open, so it is worth a short wait even now.
-            if self.is_halted and not wait([future], min(self._patience() / 2, 1)).done:
+            # Even after a halt, wait briefly: the answer names a host whose setup must be closed.
+            if self.is_halted and not wait([future], min(self._exit_timeout() / 2, 1)).done:
                 future.cancel()
                 raise Halted
             answer = future.result()
         except Exception as error:
-            # Dask gives this up on an item that keeps killing its workers; the cluster lives on.
+            # Dask raises this for an item that keeps killing its workers. The cluster is unharmed.
             if type(error).__name__ == "KilledWorker":
                 raise WorkerLost("the cluster's workers kept dying while they ran it") from error
             self.state.fail(error, f"in the executor of {where(self.stage, item)}")
             raise Halted from None
-        self._errand.note_host(answer)
-        failure = self._errand.error(answer)
+        self._binding.note_host(answer)
+        failure = self._binding.error(answer)
         if failure is not None and answer.is_setup:
             self.state.fail(failure, f"in the setup of stage {self.stage.name!r}")
             raise Halted
         if failure is not None:
             raise failure
-        return self._errand.result(answer)
+        return self._binding.result(answer)
 
 
 def _nonce() -> str:

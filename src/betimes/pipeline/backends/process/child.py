@@ -149,7 +149,7 @@ class Child:
                 forks.end_forked_child(error)
         self._has_list.clear()
         with self._lock:
-            self._hand_over(FINAL, error)
+            self._send_results(FINAL, error)
 
     def _flat_map(self, function: Callable[[Any], Any], item: Any) -> None:
         error = None
@@ -172,9 +172,9 @@ class Child:
                 with self._lock:
                     is_slow = time.monotonic() - self._began_at > SLOW_CHUNK_SECONDS
                     if is_slow and self._has_list.is_set() and (self._todo or self._results):
-                        self._hand_over(PARTIAL, None)
+                        self._send_results(PARTIAL, None)
 
-    def _hand_over(self, kind: int, error: BaseException | None) -> None:
+    def _send_results(self, kind: int, error: BaseException | None) -> None:
         """Send the results so far, and give back the items not yet begun."""
         returned = 0
         with suppress(IndexError):

@@ -16,14 +16,14 @@ from betimes.pipeline.runtime.stage_worker import NOTHING, StageState, StageWork
 from betimes.pipeline.runtime.waiters import ThreadWaiter, wake_all
 from betimes.pipeline.signals import Halted, WorkerLost, current_worker
 
-CRASHES = 3
+MAX_CRASHES = 3
 """An item is given up when this many processes have died while running nothing else."""
 
 CHUNK_SECONDS = 0.01
 MAX_CHUNK = 1_024
 
 ChunkFailure = tuple[Entry, BaseException | None, Any]
-"""An entry of a chunk that went wrong, with its error, its result, or neither if it must rerun."""
+"""An entry at or after a chunk's first failure: with its error, its result, or neither to rerun."""
 
 
 class ProcessWorker(StageWorker):
@@ -37,7 +37,7 @@ class ProcessWorker(StageWorker):
         self._process: Process | None = None
         self._chunk = 1
         self._pass_gate: Callable[[], Any] | None = None
-        """Puts the item in hand to the stage's gate."""
+        """Calls the stage's gate again for the current item."""
         if state.stage.gate is not None:
             self.stage = replace(state.stage, gate=partial(self._admit, state.stage.gate))
 
@@ -54,8 +54,8 @@ class ProcessWorker(StageWorker):
         if self._process is not None:
             self._process.interrupt()
 
-    async def breathe(self) -> None:
-        # Now, so that the next item does not wait for a process after it has passed its gate.
+    async def between_items(self) -> None:
+        # Replace a dead process now, so that the next item does not wait after passing its gate.
         if self.stage.gate and self._process is not None and self._process.is_ended:
             self._ready()
 
@@ -63,7 +63,7 @@ class ProcessWorker(StageWorker):
         """The process, started anew if the last one has gone."""
         if self._process is not None and self._process.is_alive():
             return self._process
-        for _ in range(CRASHES):
+        for _ in range(MAX_CRASHES):
             try:
                 return self._start()
             except Died as death:
@@ -111,7 +111,7 @@ class ProcessWorker(StageWorker):
         """Run one item alone, on a new process if one dies."""
         data = serialization.pack([item], "the item")
         given = 0
-        for _ in range(CRASHES):
+        for _ in range(MAX_CRASHES):
             try:
                 for result in islice(self._results(data), given, None):
                     given += 1
@@ -119,19 +119,19 @@ class ProcessWorker(StageWorker):
                 return
             except Died as death:
                 cause = death
-        raise WorkerLost(f"its worker process died {CRASHES} times, the last of {cause}")
+        raise WorkerLost(f"its worker process died {MAX_CRASHES} times, the last of {cause}")
 
     def _results(self, data: bytes) -> Iterator[Any]:
         earlier, process = self._process, self._ready()
-        # A new process takes long to start, and meanwhile the item may have become another's.
+        # A new process takes long to start, and by now the gate may refuse the item.
         if process is not earlier and self._pass_gate is not None:
             self._pass_gate()
         return process.outputs(data, self.stage.timeout)
 
     async def work(self) -> None:
         stage, inbox = self.stage, self.state.inbox
-        is_tight = stage.timeout is not None and stage.timeout < 10 * CHUNK_SECONDS
-        if stage.kind == "flat_map" or stage.gate or stage.rate or is_tight:
+        has_short_timeout = stage.timeout is not None and stage.timeout < 10 * CHUNK_SECONDS
+        if stage.kind == "flat_map" or stage.gate or stage.rate or has_short_timeout:
             return await super().work()
         while not self.is_leaving:
             if inbox.entries:
@@ -142,20 +142,20 @@ class ProcessWorker(StageWorker):
     async def _work_chunk(self) -> None:
         """Send several items at once, as many as take a few milliseconds, up to a fair share."""
         inbox, outlet = self.state.inbox, self.state.outlet
-        inbox.borrowers.add(self)
+        inbox.chunk_holders.add(self)
         try:
             share = -(-len(inbox.entries) // self.state.workers)
             entries = inbox.take(min(self._chunk, share))
             began = time.monotonic()
             count = len(entries)
-            troubles = self._run(entries) if entries else []
+            failures = self._run(entries) if entries else []
         finally:
-            inbox.borrowers.remove(self)
+            inbox.chunk_holders.remove(self)
             if inbox.is_closed:
-                wake_all(inbox.takers)
+                wake_all(inbox.getters)
         fitting = int(count * CHUNK_SECONDS / max(time.monotonic() - began, 1e-6))
         self._chunk = max(1, min(fitting, 4 * self._chunk, MAX_CHUNK))
-        for entry, error, result in troubles:
+        for entry, error, result in failures:
             if self.is_halted:
                 raise Halted
             if result is NOTHING:
@@ -167,28 +167,28 @@ class ProcessWorker(StageWorker):
 
     def _run(self, entries: list[Entry]) -> list[ChunkFailure]:
         """Pass on what succeeds, and return the rest. Consumes `entries`."""
-        troubles: list[ChunkFailure] = []
+        failures: list[ChunkFailure] = []
         try:
             data = serialization.pack([item for _, item in entries], "the item")
             for results, error, returned in self._ready().ask(data, self.stage.timeout):
                 if returned > 0:
                     self.state.inbox.give_back(entries[-returned:])
                     del entries[-returned:]
-                if troubles or serialization.Unpicklable in map(type, results):
-                    # Later results wait their turn, so that a lone worker keeps the order.
-                    troubles += map(_trouble, entries, results)
+                if failures or serialization.Unpicklable in map(type, results):
+                    # Results after a failure wait for it, so that a single worker keeps the order.
+                    failures += map(_as_failure, entries, results)
                 else:
                     self._pass_on(entries, results)
                 del entries[: len(results)]
                 if error is not None and returned >= 0:
-                    troubles.append((entries.pop(0), error, NOTHING))
+                    failures.append((entries.pop(0), error, NOTHING))
         except Halted:
             raise
         except Exception as error:
             if isinstance(error, TimeoutError) and len(entries) == 1:
-                troubles.append((entries.pop(), error, NOTHING))
+                failures.append((entries.pop(), error, NOTHING))
             # Otherwise nothing says which item was to blame, so each is run again alone.
-        return troubles + [(entry, None, NOTHING) for entry in entries]
+        return failures + [(entry, None, NOTHING) for entry in entries]
 
     def _pass_on(self, entries: list[Entry], results: list[Any]) -> None:
         outlet = self.state.outlet
@@ -203,7 +203,7 @@ class ProcessWorker(StageWorker):
         self.meter.items += len(results)
 
 
-def _trouble(entry: Entry, result: Any) -> ChunkFailure:
+def _as_failure(entry: Entry, result: Any) -> ChunkFailure:
     if type(result) is serialization.Unpicklable:
         return entry, serialization.unpack_error(result.error), NOTHING
     return entry, None, result

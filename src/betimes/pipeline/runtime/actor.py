@@ -8,7 +8,9 @@ from betimes.pipeline.runtime.waiters import Waiter, park
 from betimes.pipeline.signals import Halted
 
 
-class Participant:
+class Actor:
+    """A thread or coroutine that takes from a queue or puts to one, and can be told to stop."""
+
     def __init__(self, waiter: Waiter) -> None:
         self.waiter = waiter
         self.meter = Meter()
@@ -27,16 +29,16 @@ class Participant:
 
     async def wait_for_items(self, inbox: Channel, timeout: float | None = None) -> bool:
         """Wait once. False means that no item will ever come."""
-        if inbox.is_spent():
+        if inbox.is_exhausted():
             return False
 
-        def has_news() -> bool:
-            if inbox.on_hunger is not None:
-                inbox.on_hunger()
-            return bool(inbox.entries) or inbox.is_spent()
+        def is_ready() -> bool:
+            if inbox.on_idle is not None:
+                inbox.on_idle()
+            return bool(inbox.entries) or inbox.is_exhausted()
 
         self.meter.switch(STARVED)
-        await park(self.waiter, inbox.takers, has_news, timeout)
+        await park(self.waiter, inbox.getters, is_ready, timeout)
         self.meter.switch(BUSY)
         return True
 
@@ -45,7 +47,7 @@ class Participant:
         while outlet.is_full(tag):
             if self.is_halted:
                 raise Halted
-            await park(self.waiter, outlet.givers, lambda: not outlet.is_full(tag))
+            await park(self.waiter, outlet.putters, lambda: not outlet.is_full(tag))
         self.meter.switch(BUSY)
 
     async def sleep_until(self, moment: float) -> None:
