@@ -31,7 +31,7 @@ class Model:
             self.now = Reading(
                 *(total + each * 0.025 for total, each in zip(self.now, step, strict=True))
             )
-            self.autoscaler.read(self.now, most=128)
+            self.autoscaler.read(self.now, limit=128)
         share = (self.now.items - before.items) / seconds / min(useful / cost, supply)
         return share, (self.now.total - before.total) / seconds
 

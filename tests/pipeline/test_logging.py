@@ -85,6 +85,38 @@ def test_a_record_is_written_once_wherever_logging_is_set_up(site, where, code, 
     assert run_script(site, script)[1].count("sold out") == times
 
 
+@pytest.mark.parametrize("owner", ["logging.root.handlers[0]", "log"])
+def test_a_modules_filter_sees_the_functions_context(site, owner):
+    (site.folder / "shop.py").write_text(
+        "import contextvars, logging\n"
+        "logging.basicConfig(format='%(user)s %(message)s')\n"
+        "log, user = logging.getLogger('shop'), contextvars.ContextVar('user')\n"
+        f"{owner}.addFilter(lambda record: not setattr(record, 'user', user.get()))\n"
+        "def work(name): user.set(name); log.warning('paid')\n"
+    )
+    script = "import betimes, shop; betimes.Pipeline().map(shop.work, mode='process').run(['ann'])"
+    assert run_script(site, script)[1] == "ann paid\n"
+
+
+def test_a_modules_basic_config_gives_way_to_the_scripts_as_it_does_in_the_caller(site):
+    (site.folder / "shop.py").write_text(
+        "import logging\nlogging.basicConfig()\ndef work(text): logging.info(text)"
+    )
+    script = """
+        import logging, sys
+        logging.basicConfig(stream=sys.stdout, format="%(message)s", level="INFO")
+        import betimes, shop
+        betimes.Pipeline().map(shop.work, mode="process").run(["paid"])
+    """
+    assert run_script(site, script) == ("paid\n", "")
+
+
+def test_records_come_up_through_a_process_that_runs_a_pipeline_of_its_own(caplog):
+    inner = Pipeline().map(lambda text: log.warning(text), mode="process")
+    Pipeline().map(lambda text: inner.run([text]), mode="process").run(["deep"])
+    assert caplog.messages == ["deep"]
+
+
 APP = """
 import logging, betimes
 app = betimes.App()

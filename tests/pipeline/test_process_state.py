@@ -54,10 +54,10 @@ def test_a_change_in_the_parent_or_the_child_breaks_no_process_stage(site, chang
         home, folders = os.getcwd(), []
         pipeline = Pipeline().map(shop.work, setup=shop.setup, mode="process").map(folders.append)
         with pipeline.open() as feed:
-            shop.change()
             for item in ("a", "die", "b"):
                 feed.put(item)
                 feed.join()
+                shop.change()
         assert folders == [home] * 3, folders
     """
     assert run_script(site, script, "-W", "error")[1] == ""

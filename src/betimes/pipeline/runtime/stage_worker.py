@@ -140,14 +140,14 @@ class StageWorker(Actor):
     async def _map_quickly(self) -> None:
         """`_handle_each` for the commonest stage, with nothing awaited while all goes well."""
         inbox, outlet, meter = self.state.inbox, self.state.outlet, self.meter
-        entries, put = inbox.entries, outlet.put
+        entries, putters, put = inbox.entries, inbox.putters, outlet.put
         function, pid = self.function, self._pid
         while not self.is_leaving:
             try:
                 tag, item = entries.popleft()
             except IndexError:
                 return
-            if inbox.putters and 2 * len(entries) <= inbox.capacity:
+            if putters and 2 * len(entries) <= inbox.capacity:
                 inbox.make_room()
             try:
                 result = function(item)
@@ -174,7 +174,7 @@ class StageWorker(Actor):
                 await self._wait_for_rate()
                 continue
             for tag, item in state.inbox.take(1):
-                if (item := self.admit(tag, item)) is not NOTHING:
+                if stage.gate is None or (item := self.admit(tag, item)) is not NOTHING:
                     await self.handle(tag, item)
             await self.between_items()
 

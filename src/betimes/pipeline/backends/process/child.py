@@ -47,6 +47,8 @@ class Child:
         self._awaiter = Awaiter(self._stack)
         self._lock = threading.Lock()
         self._todo: deque[Any] = deque()
+        # So a fork that returns from the function finds no further item.
+        os.register_at_fork(after_in_child=self._todo.clear)
         self._results: list[Any] = []
         self._began_at = 0.0
         self._has_list = threading.Event()
@@ -100,10 +102,9 @@ class Child:
         )
         working.set(worker)
         sys.meta_path.append(ModuleFinder(files))
-        self._logs.apply(logging)
+        self._logs.set_levels(logging)
         function, setup = serialization.unpack(packed, "the stage's function")
-        # Again, since the function's module may have set levels that the parent changed later.
-        self._logs.apply(logging)
+        self._logs.after_imports(logging)
         self._is_opening = setup is not None
         function = self._awaiter.bind(function, setup)
         self._is_opening = False
@@ -123,7 +124,7 @@ class Child:
             forks.flush_output()
 
     def _map(self, function: Callable[[Any], Any], items: list[Any]) -> None:
-        todo, results, pid = self._todo, self._results, self._pid
+        todo, results = self._todo, self._results
         with self._lock:
             self._began_at = time.monotonic()
             todo.extend(items)
@@ -131,22 +132,21 @@ class Child:
             self._has_list.set()
         items.clear()
         error = None
-        while error is None:
-            try:
-                item = todo.popleft()
-            except IndexError:
-                break
-            try:
+        try:
+            while True:
+                try:
+                    item = todo.popleft()
+                except IndexError:
+                    break
                 result = function(item)
                 if type(result) is CoroutineType:
                     result = self._awaiter.result(result)
                 results.append(result)
-            except Halted:
-                raise
-            except BaseException as failure:
-                error = failure
-            if forks.pid != pid:
-                forks.end_forked_child(error)
+        except Halted:
+            raise
+        except BaseException as failure:
+            error = failure
+        forks.end_if_forked(self._pid, error)
         self._has_list.clear()
         with self._lock:
             self._send_results(FINAL, error)

@@ -30,14 +30,18 @@ _LAST_LOGS_SECONDS = 2.0
 """How long a slow log handler may take over the records of a process that has ended."""
 
 _START = """
-import signal, sys
+import gc, signal, sys
 signal.signal(signal.SIGINT, signal.SIG_DFL)
 signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
 files, sys.path[:] = sys.argv[1:4], dict.fromkeys(sys.argv[4:] + sys.path)
 del sys.argv[1:]
+gc.disable()
 from betimes.pipeline.backends.process.child import main
+gc.freeze()
+gc.enable()
 main(*map(int, files))
 """
+"""The child's program. Its imports leave no garbage, so a collection would only slow its start."""
 
 
 class Died(Exception):
