@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from betimes import KeyHeld
+from betimes import KeyHeld, StoreBusy
 from betimes.client.connections import caller_connection_of
 from betimes.store import Filter, Outcome, completion
 from betimes.store.completion import complete
@@ -65,6 +65,16 @@ def test_a_refused_follow_up_fails_its_job_and_no_other(store, worker, monkeypat
     assert "follow-up" in records[1].error and cause in records[1].error
     assert records[4].error == f"E: own\n{records[1].error}"
     assert count_follow_ups(store) == 4
+
+
+def test_a_busy_store_while_follow_ups_are_made_fails_no_job(store, worker):
+    def busy(ended):
+        raise StoreBusy("try again")
+
+    [id] = add(store, job())
+    with pytest.raises(StoreBusy):
+        complete(store, [Outcome(claim(store, worker)[0], "done", follow_ups=busy)])
+    assert store.get(id).state == "running"
 
 
 def test_follow_ups_commit_or_roll_back_with_a_handlers_transaction(store, worker):

@@ -10,8 +10,9 @@ import pytest
 from betimes import App, Clock, KeyHeld, StoreBusy, StoreError
 from betimes.counter.database import Database
 from betimes.store import ClaimRequest, apply
-from betimes.store.postgres import database, schema
+from betimes.store.postgres import database, replaced, schema
 from betimes.store.postgres.clock import DatabaseClock
+from betimes.store.postgres.sql import Sql
 from betimes.store.rules import controls
 from tests.store.support import load_first_release
 from tests.support import eventually
@@ -81,6 +82,12 @@ def test_a_migration_gives_way_to_a_worker_that_takes_its_tables_in_another_orde
         worker.execute("UPDATE betimes.jobs SET priority = priority")
         worker.commit()
         assert migration.result() == 6
+
+
+def test_passing_turns_looks_for_replaced_jobs_only_if_one_waits(url, monkeypatch):
+    monkeypatch.setattr(replaced, "CANCEL_WAITING", [Sql("SELECT 1 / 0")()])
+    noop_on(app := App(url)).using(lane="a").enqueue()
+    assert list(app.client.store.next_due(2**62)) == ["task:noop"]
 
 
 def test_a_user_needs_only_a_schema_that_was_made_for_it(url):

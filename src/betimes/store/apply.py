@@ -23,22 +23,22 @@ def change(
 
 
 def change_once(
-    store: JobStore, ref: Ref, control: Control, once: IdempotentCall[Record | None]
+    store: JobStore, ref: Ref, control: Control, call: IdempotentCall[Record | None]
 ) -> StoredResponse:
-    """As `change`, unless the request has a receipt already."""
+    """As `change`, unless the request has a stored response already."""
     try:
         with store.transaction(None, lambda: _refuse_running(store, ref, control, None)) as tx:
-            return at_most_once(tx, once, lambda: _apply(tx, ref, control))
+            return at_most_once(tx, call, lambda: _apply(tx, ref, control))
     except WrongState as refusal:
-        # To record this answer would be to wait for the handler.
-        return store.stored_response(once.key) or once.response(refusal, store.clock.now())
+        # Not stored: the running handler holds the write lock, and the caller must not wait for it.
+        return store.stored_response(call.key) or call.response(refusal, store.clock.now())
 
 
 def at_most_once(
-    tx: Transaction, once: IdempotentCall[T], action: Callable[[], T]
+    tx: Transaction, call: IdempotentCall[T], action: Callable[[], T]
 ) -> StoredResponse:
-    if (response := tx.stored_response(once.key)) is None:
-        tx.put_stored_response(response := once.attempt(action, tx.now))
+    if (response := tx.stored_response(call.key)) is None:
+        tx.put_stored_response(response := call.attempt(action, tx.now))
     return response
 
 
@@ -62,7 +62,7 @@ def _apply(tx: Transaction, ref: Ref, control: Control) -> Record | None:
 def _refuse_running(
     store: JobStore, ref: Ref, control: Control, caller: CallerConnection | None
 ) -> None:
-    """Every control refuses a running job, and needs no lock to do so."""
+    """Raise if the job is running. Every control refuses that, so there is no need to wait."""
     record = store.get(ref)
     if caller is not None and record is not None and record.state == "running":
         # The caller's transaction may have given the key to a newer job.

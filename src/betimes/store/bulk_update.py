@@ -19,11 +19,11 @@ from betimes.store.rules.controls import Control
 
 BATCH = 500
 PAUSE_SECONDS = 0.002
-"""Between batches, so that claims and enqueues can have the store."""
+"""The pause between batches, so that claims and enqueues can get the write lock."""
 
 
 class _Progress(msgspec.Struct, frozen=True):
-    """Stored as the body of a receipt that is under way."""
+    """How far an update has come. An idempotent one keeps this in its stored response."""
 
     instant: int
     newest: int
@@ -38,7 +38,7 @@ class BulkUpdate:
     where: Filter
     states: tuple[State, ...]
     control_at: Callable[[int], Control]
-    """Given the instant. A job that the control returns as it was is not counted."""
+    """Makes the control for the update's instant. A job that it leaves unchanged is not counted."""
 
     def run(self, store: JobStore, caller: CallerConnection | None = None) -> int:
         """Return how many jobs were changed."""
@@ -52,28 +52,27 @@ class BulkUpdate:
                 time.sleep(PAUSE_SECONDS)
         return progress.count
 
-    def run_once(self, store: JobStore, once: IdempotentCall[int]) -> StoredResponse:
+    def run_once(self, store: JobStore, call: IdempotentCall[int]) -> StoredResponse:
         """Each batch records how far it came, so a repeat of the request goes on from there."""
         while True:
-            seen = store.stored_response(once.key)
+            seen = store.stored_response(call.key)
             if seen is None:
                 progress = _begin(store, None)
-            elif seen.status == UNDER_WAY and seen.digest == once.digest:
+            elif seen.status == UNDER_WAY and seen.digest == call.digest:
                 progress = msgspec.json.decode(seen.body, type=_Progress)
             else:
                 return seen
             found = self._find(store, progress, None)
             with store.transaction() as tx:
-                if tx.stored_response(once.key) != seen:
+                if tx.stored_response(call.key) != seen:
                     continue
                 progress = self._apply(tx, progress, found)
                 if _is_finished(progress, found):
-                    tx.put_stored_response(once.response(progress.count, tx.now))
+                    response = call.response(progress.count, tx.now)
                 else:
                     body = msgspec.json.encode(progress)
-                    tx.put_stored_response(
-                        StoredResponse(once.key, once.digest, UNDER_WAY, body, tx.now + DAY)
-                    )
+                    response = StoredResponse(call.key, call.digest, UNDER_WAY, body, tx.now + DAY)
+                tx.put_stored_response(response)
             time.sleep(PAUSE_SECONDS)
 
     def _find(
@@ -108,7 +107,7 @@ class BulkUpdate:
 
 
 def pages(store: JobStore) -> Iterator[list[Record]]:
-    """Every job, newest first. It goes by id, so none can slip between two states unseen."""
+    """Every job, newest first. It goes by id, so no job is missed because its state changes."""
     before, has_more = MAX_ID, True
     while has_more:
         records, has_more = store.page(Filter(), before, 2_000)

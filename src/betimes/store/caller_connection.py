@@ -1,8 +1,9 @@
-"""A caller's own connection, as a store uses it."""
+"""The connection that a caller passes as `connection=`, in one form for every driver and ORM."""
 
+import sqlite3
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 from betimes.model.errors import InvalidJob, StoreError
 
@@ -11,31 +12,16 @@ Values = Sequence[object] | Mapping[str, object]
 Endpoint = tuple[str, int, str]
 """A host, a port and a database's name."""
 
-HAND_COMMIT = (
+MANUAL_COMMIT = (
     "a transactional handler must not commit or roll back; return to commit with the job's "
     "completion, or raise to roll back"
 )
 
 
-class Cursor(Protocol):
-    @property
-    def rowcount(self) -> int: ...
-
-    def __iter__(self) -> Iterator[Any]: ...
-
-    def fetchall(self) -> list[Any]: ...
-
-    def close(self) -> None: ...
-
-
-class Executor(Protocol):
-    """What SQL needs of a `CallerConnection` or a `sqlite3.Connection`."""
-
-    def execute(self, sql: str, values: Values = (), /) -> Cursor: ...
-
-
 @dataclass(frozen=True, slots=True)
 class Result:
+    """A statement's rows, with as much of a `sqlite3.Cursor` as the stores use."""
+
     rows: list[Any]
     rowcount: int
 
@@ -60,13 +46,16 @@ class CallerConnection:
     is_guarded: bool = False
     """Whether this is a handler's transaction, and so known to be open and on the store."""
     endpoint: Callable[[], Endpoint] | None = None
-    """Gives what a PostgreSQL connection has dialled."""
+    """Gives the address that a PostgreSQL connection was opened to."""
 
     def execute(self, sql: str, values: Values = (), /) -> Result:
         return self.run(sql, values)
 
 
-def elsewhere(there: str, store: str) -> InvalidJob:
+Executor = CallerConnection | sqlite3.Connection
+
+
+def wrong_database(there: str, store: str) -> InvalidJob:
     return InvalidJob(
         f"the connection leads to {there}, but the store is {store}; one transaction needs one "
         "database, so give App the same as the connection's"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from betimes.model.errors import BetimesError
+from betimes.model.errors import BetimesError, StoreBusy
 from betimes.store.caller_connection import CallerConnection
 from betimes.store.protocol import Transaction, WorkerStore
 from betimes.store.records import Outcome
@@ -69,6 +69,8 @@ def _complete_one(tx: Transaction, outcome: Outcome) -> bool:
     job = record.job(tx.now)
     try:
         follow_ups = outcome.follow_ups(job)
+    except StoreBusy:
+        raise  # No fault of the job's. The worker keeps the outcome, and tries again.
     except Exception as error:
         raise _Refused(outcome, error) from None
     if follow_ups and isinstance(answer := tx.add([follow_ups])[0], BetimesError):

@@ -27,7 +27,7 @@ class FullFilter(Filter, frozen=True):
 
     queues: tuple[str, ...] | None = None
     is_retrying: bool = False
-    """Only jobs that have erred, and wait for their next attempt."""
+    """Only jobs whose last attempt failed, and that wait for the next."""
     error_prefix: str | None = None
     erred_by: int | None = None
     """Only jobs whose `ERRED_AT` is no later than this."""

@@ -49,7 +49,7 @@ class GroupCommit:
     def add_each_unbatched(
         self, requests: Sequence[Request], caller: CallerConnection | None = None
     ) -> list[Answer]:
-        """Outside any group, so that it can wait for a key while nobody waits for it."""
+        """In its own transaction, so that its wait for a locked key holds up no other caller."""
         with self.store.transaction(caller) as tx:
             return tx.add(requests)
 

@@ -1,12 +1,13 @@
-"""Holds: while a setting names a task, or no task at all, its jobs are not claimed."""
+"""Holds. While the setting `hold:TASK` exists, TASK's jobs are not claimed. `hold:` stops all."""
 
 from collections.abc import Collection, Mapping
 
 from betimes.store.protocol import Transaction
-from betimes.store.rules.routes import Kind
+from betimes.store.records import ALL_TASKS
+from betimes.store.rules.routes import task_queues
 
 PREFIX = "hold:"
-EVERYTHING = ""
+EVERYTHING = ALL_TASKS
 
 
 def read(settings: Mapping[str, str]) -> dict[str, int]:
@@ -18,16 +19,12 @@ def read(settings: Mapping[str, str]) -> dict[str, int]:
     }
 
 
-def unheld(due_times: dict[str, int], held: Collection[str]) -> dict[str, int]:
+def unheld(due: dict[str, int], held: Collection[str]) -> dict[str, int]:
     """Leave out the queues that are held as a whole. A webhook's queue has many tasks."""
     if EVERYTHING in held:
         return {}
-    closed = {kind + task for task in held for kind in (Kind.TASK, Kind.ISOLATED)}
-    return (
-        {queue: at for queue, at in due_times.items() if queue not in closed}
-        if closed
-        else due_times
-    )
+    closed = {queue for task in held for queue in task_queues(task)}
+    return {queue: at for queue, at in due.items() if queue not in closed} if closed else due
 
 
 def place(tx: Transaction, tasks: Collection[str]) -> int:

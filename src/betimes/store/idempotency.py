@@ -1,4 +1,4 @@
-"""Requests that take effect once however often they are sent, and their recorded answers."""
+"""Requests that take effect once however often they are sent, and their stored responses."""
 
 from collections.abc import Callable
 from typing import Generic, TypeVar
@@ -11,11 +11,11 @@ from betimes.model.errors import BetimesError, InvalidJob, WrongState
 T = TypeVar("T")
 
 UNDER_WAY = 102
-"""The status of a receipt whose request has taken effect only in part so far."""
+"""The status of a stored response whose request has taken effect only in part so far."""
 
 
 class StoredResponse(msgspec.Struct, frozen=True, gc=False):
-    """A request's first answer. `digest` tells a repeat from another request with the same key."""
+    """A request's first response. `digest` tells a repeat from another request with its key."""
 
     key: str
     digest: bytes
@@ -25,9 +25,9 @@ class StoredResponse(msgspec.Struct, frozen=True, gc=False):
 
 
 class IdempotentCall(msgspec.Struct, Generic[T], frozen=True):
-    """A request's name. `render` makes a status and a body of its result and the time.
+    """A request that has an idempotency key. `render` turns its result into a status and a body.
 
-    A refusal is recorded like a success. Otherwise a copy that was held up on its way could take
+    A refusal is stored like a success. Otherwise a copy that was held up on its way could take
     effect after its caller had been told no.
     """
 

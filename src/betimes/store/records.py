@@ -26,6 +26,9 @@ KEPT_FAILURES = 5
 SHIFTED_AT = "shifted_at"
 """The setting that has the instant of the last release that shifted jobs."""
 
+ALL_TASKS = ""
+"""In place of a task's name, for a hold on everything."""
+
 CRON_LANE = "cron:"
 """Followed by a task's name: the lane of its ticks."""
 
@@ -74,7 +77,7 @@ class Record(msgspec.Struct, frozen=True, array_like=True, gc=False):
     error: str | None = None
     lane: str | None = None
     keeps_turn: bool = False
-    """Whether an attempt has failed and another is to come, so nothing in its lane may pass it."""
+    """Whether it waits for a retry. Nothing in its lane may pass it meanwhile."""
     set_at: int | None = None
     """When its countdown was last set anew: by a control, a release or an interruption."""
     failures: str | None = None
@@ -88,7 +91,7 @@ class Record(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
     @property
     def stored_state(self) -> str:
-        """A lane's job is written as "behind". The store then gives the turn to the first."""
+        """A waiting job in a lane is written as "behind". The store then schedules the first."""
         is_behind = self.lane is not None and self.state == "scheduled" and not self.keeps_turn
         return "behind" if is_behind else self.state
 
@@ -142,6 +145,7 @@ class NewJob(msgspec.Struct, frozen=True, gc=False):
     allowed_hosts: str | None = None
 
     def record(self, id: int, skew: int = 0) -> Record:
+        """`skew` is how far the store's clock is ahead of the caller's."""
         due_at = self.due_at + skew if self.is_delay else self.due_at
         return Record(
             id,
@@ -171,7 +175,7 @@ class Accepted(msgspec.Struct, frozen=True, gc=False):
 
 
 def stored_states(states: Collection[State]) -> list[str]:
-    """As SQL's literals."""
+    """The SQL literals of the stored states that users see as these."""
     stored = [f"'{state}'" for state in STATES if state in states]
     return stored + ["'behind'"] * ("scheduled" in states)
 
@@ -206,6 +210,7 @@ class Claim(msgspec.Struct, array_like=True, eq=False, gc=False):
     url: str | None
     key: str | None
     held_key: int
+    """Whether the job held its key until this claim. If it never starts, it gets it back."""
     priority: int
     due_at: int
     run_at: int
@@ -217,7 +222,7 @@ class Claim(msgspec.Struct, array_like=True, eq=False, gc=False):
     lane: str | None
     allowed_hosts: str | None = None
     stamp: int | None = None
-    """A webhook's creation time, which tells it from another that a restored store gave its id.
+    """A webhook's creation time, for its webhook-id, since a restored store reuses job ids.
 
     It is None for a job that an earlier release may already have delivered without one.
     """
@@ -245,7 +250,7 @@ class Outcome(msgspec.Struct, frozen=True, gc=False):
 
 class Pruned(msgspec.Struct, frozen=True):
     count: int
-    """Rows, in the table that lost the most."""
+    """How many rows were deleted from the table that lost the most."""
     has_more: bool
     """Whether a limit ended the batch, so that another should follow soon."""
 

@@ -1,57 +1,15 @@
 """`release(shift=True)`: giving timers back the time for which they were held."""
 
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping, Set
-from dataclasses import dataclass
+from collections.abc import Collection
 from itertools import groupby
 from operator import attrgetter
-
-from msgspec.structs import replace
 
 from betimes.store import bulk_update, holds
 from betimes.store.filters import Filter
 from betimes.store.protocol import JobStore
 from betimes.store.records import CRON_LANE, SHIFTED_AT, Record
-
-
-@dataclass(frozen=True)
-class Release:
-    """The arithmetic of one release, at the instant `now`."""
-
-    held: Mapping[str, int]
-    tasks: Set[str]
-    now: int
-
-    def shift(self, record: Record) -> Record:
-        """A job with its new times, or the same object if it does not move."""
-        by = self.now - self._held_since(record)
-        if by <= 0 or self.tasks.isdisjoint((holds.EVERYTHING, record.task)):
-            return record
-        due_at = record.due_at + (0 if record.attempt else by)
-        return replace(record, due_at=due_at, run_at=record.run_at + by, set_at=self.now)
-
-    def shift_lane(self, lane: Iterable[Record]) -> Iterator[tuple[Record, Record]]:
-        """Each job that moves, before and after. None passes a job that was ahead of it."""
-        ahead: Record | None = None
-        for record in sorted(lane, key=attrgetter("due_at", "id")):
-            moved = self.shift(record)
-            # A job that is between retries has the turn whatever its time.
-            if not record.keeps_turn:
-                ahead = moved = moved if ahead is None else self._behind(ahead, moved)
-            if moved is not record:
-                yield record, moved
-
-    def _behind(self, ahead: Record, record: Record) -> Record:
-        # Jobs with equal times go by id.
-        if (by := ahead.due_at + (ahead.id > record.id) - record.due_at) <= 0:
-            return record
-        # If its own task is still held, this counts towards what that release will give back.
-        set_at = min(self._held_since(record) + by, self.now)
-        return replace(record, due_at=record.due_at + by, run_at=record.run_at + by, set_at=set_at)
-
-    def _held_since(self, record: Record) -> int:
-        since = min(self.held.get(name, self.now) for name in (holds.EVERYTHING, record.task))
-        return max(since, record.set_at or record.created_at)
+from betimes.store.rules.release import Release
 
 
 def give_back_time(store: JobStore, tasks: Collection[str]) -> int:
@@ -65,7 +23,7 @@ def give_back_time(store: JobStore, tasks: Collection[str]) -> int:
         return 0
     # From here a lane's new jobs count from this instant at the earliest, so they stay behind.
     with store.transaction() as tx:
-        # Read first, for its lock: of two releases, the later instant must be the one that stays.
+        # Reading takes the settings' lock, so of two releases the later one writes last.
         tx.setting(SHIFTED_AT)
         tx.put_setting(SHIFTED_AT, str(now := tx.now))
     store.await_lane_additions()
@@ -75,12 +33,10 @@ def give_back_time(store: JobStore, tasks: Collection[str]) -> int:
     def outside_lanes(record: Record, _: int) -> Record:
         return release.shift(record) if record.lane is None else record
 
-    return _shift_lanes(store, release) + sum(
-        bulk_update.BulkUpdate(
-            Filter(task=task or None), ("scheduled",), lambda _: outside_lanes
-        ).run(store)
-        for task in released
-    )
+    count = _shift_lanes(store, release)
+    for where in (Filter(task=task or None) for task in released):
+        count += bulk_update.BulkUpdate(where, ("scheduled",), lambda _: outside_lanes).run(store)
+    return count
 
 
 def _shift_lanes(store: JobStore, release: Release) -> int:
@@ -89,7 +45,7 @@ def _shift_lanes(store: JobStore, release: Release) -> int:
     while records := store.lane_jobs(after, bulk_update.BATCH):
         moves: list[tuple[Record, Record]] = []
         for name, lane in groupby(sorted(records, key=attrgetter("lane")), attrgetter("lane")):
-            # A tick belongs to its time of day.
+            # Cron ticks are never shifted, because each belongs to its time of day.
             if not name.startswith(CRON_LANE):
                 moves += release.shift_lane(lane)
         # Last first, so that the order holds after each transaction, should this be cut short.
@@ -100,9 +56,9 @@ def _shift_lanes(store: JobStore, release: Release) -> int:
 
 
 def _move(store: JobStore, moves: list[tuple[Record, Record]], moved: set[int]) -> bool:
-    """Give up if a job has got another time since it was read, as from a second release.
+    """Apply moves, and return False if a job has changed since it was read, as by another release.
 
-    To pass over it could leave it ahead of jobs that it was behind, so its lane must be read again.
+    Skipping that job could put it ahead of jobs that it was behind, so its lane must be read again.
     """
     start = 0
     while batch := moves[start : start + bulk_update.BATCH]:

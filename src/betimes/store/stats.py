@@ -1,4 +1,4 @@
-"""What a store keeps and counts for those who watch it. No job depends on any of it."""
+"""Statistics for the dashboard and for metrics. No job depends on them."""
 
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
@@ -32,7 +32,7 @@ class CountBucket(msgspec.Struct, frozen=True, array_like=True, gc=False):
     queue: str
     state: Literal["scheduled", "behind", "running", "paused", "failed"]
     bar: int
-    """For waiting jobs `DUE`, or in which step from now they fall due. For the rest, 0."""
+    """The histogram's bar: `DUE`, or how many steps from now they fall due. 0 if not waiting."""
     count: int
     first_at: int
     """The earliest time at which one of them is due, or for running jobs at which one began."""
@@ -40,29 +40,27 @@ class CountBucket(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 
 class Retries(NamedTuple):
-    """A queue's jobs that have erred and have not ended."""
+    """A queue's unfinished jobs that have had a failed attempt."""
 
     queue: str
     waiting: int
     running: int
     most_errors: int
-    """Of any one job, in a row."""
+    """The most failed attempts in a row of any one job."""
     next_at: int | None
 
 
 class Matches(NamedTuple):
     jobs: int
     erred_by: int
-    """As a filter's `erred_by`, this keeps to the jobs that were counted."""
+    """Given as a filter's `erred_by`, this leaves out jobs that have failed since the count."""
 
 
 class Stats(Protocol):
     def report(
         self, worker: int, status: str, tallies: Sequence[Tally], oldest: Mapping[int, int]
     ) -> None:
-        """Replace a worker's status, add to the tallies, and drop each step's slots that are
-        older than its `oldest`.
-        """
+        """Replace a worker's status, add to the tallies, and drop slots before `oldest[step]`."""
 
     def statuses(self) -> dict[int, str]:
         """What each registered worker has last reported."""
@@ -76,7 +74,7 @@ class Stats(Protocol):
         """
 
     def retries(self) -> list[Retries]:
-        """It reads each job that is being retried."""
+        """For each queue. It reads every job that is being retried."""
 
     def errors(self) -> list[tuple[str, str, int]]:
         """How many jobs wait for a retry, by queue and the start of their last error.
@@ -85,4 +83,4 @@ class Stats(Protocol):
         """
 
     def matches(self, where: FullFilter, most: int) -> Matches:
-        """It stops counting at `most`."""
+        """Count the matching jobs, up to `most`."""

@@ -21,7 +21,7 @@ def move(
 ) -> int | None:
     """Return how many jobs moved, or None if that was done before. Safe to repeat.
 
-    `carry` copies other tables. It runs once the source is closed, and before any job arrives.
+    `carry` copies other tables. It runs once the source is read-only, and before any job arrives.
     """
     if not source.version():
         raise StoreError(f"there is no store at {source.location}")
@@ -51,10 +51,8 @@ def move(
             carry()
             settings = {k: v for k, v in source.settings().items() if k != sqlite_transfer.SETTING}
             with source.database.read() as db:
-                batches = idempotency.batches(db)
-                postgres_transfer.fill(
-                    transaction, pages(source), batches, settings, jobs.next_id(db)
-                )
+                responses, next_id = idempotency.read_all(db), jobs.next_id(db)
+                postgres_transfer.fill(transaction, pages(source), responses, settings, next_id)
         except BaseException:
             if not transaction.is_in_doubt:
                 with source.database.write(synced=True) as db:

@@ -42,8 +42,8 @@ def _parse(url: str) -> dict[str, Any]:
     rest = url.partition("://")[2]
     authority, _, path = rest.partition("/")
     # With a bare @ or / in it, or no ? before it, a password would be shown as a host or a name.
-    is_astray = authority.count("@") > 1 or "@" in path or "password=" in rest.split("?")[0].lower()
-    if rest and rest.isprintable() and not is_astray:
+    is_unsafe = authority.count("@") > 1 or "@" in path or "password=" in rest.split("?")[0].lower()
+    if rest and rest.isprintable() and not is_unsafe:
         try:
             return conninfo_to_dict(f"postgresql://{rest}")
         except (psycopg.ProgrammingError, UnicodeError):

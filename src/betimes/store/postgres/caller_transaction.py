@@ -1,4 +1,4 @@
-"""Working through a connection that is not the engine's. Nothing there is set beyond need."""
+"""Working through a connection that is not the engine's. It changes few settings there."""
 
 import re
 from collections.abc import Iterator
@@ -7,22 +7,22 @@ from functools import lru_cache
 
 from betimes.model.errors import StoreError
 from betimes.store.caller_connection import (
-    HAND_COMMIT,
+    MANUAL_COMMIT,
     CallerConnection,
-    elsewhere,
     not_in_transaction,
+    wrong_database,
 )
 from betimes.store.postgres import schema
 from betimes.store.postgres.connection import Rows
 from betimes.store.postgres.database import Database
 from betimes.store.postgres.jobs import HASH_JOINS
-from betimes.store.postgres.sql import TAG, Call, Sql
+from betimes.store.postgres.sql import FORCE_SYNC, TAG, Call, Sql
 from betimes.store.postgres.workers import SESSION_NAME
 
 # A restored copy has the store's id too, so this names the running server and its database.
-_PLACE = "current_database()::text, extract(epoch FROM pg_postmaster_start_time())::text"
-_OWN_PLACE = Sql(f"SELECT {_PLACE}")()
-_ENTER = Sql(f"SELECT {_PLACE}, set_config('betimes.is_open', 'on', true)")()
+_IDENTITY = "current_database()::text, extract(epoch FROM pg_postmaster_start_time())::text"
+_OWN_IDENTITY = Sql(f"SELECT {_IDENTITY}")()
+_ENTER = Sql(f"SELECT {_IDENTITY}, set_config('betimes.is_open', 'on', true)")()
 
 _IS_STANDBY = Sql("SELECT pg_is_in_recovery()")()
 
@@ -37,25 +37,22 @@ RETURNING ctid::text, set_config('betimes.is_guarded', 'on', true),
     set_config('application_name', $name::text, true)
 """)
 
-# From here the job's row is locked, and whoever evicts this worker will need it.
+# Next the job's row is locked, which an eviction would wait for, so idling gets a time limit.
 # The commit is synced: if a crash undid it, the job would stay running under a live worker.
-_UNGUARD = Sql("""
+_UNGUARD = Sql(f"""
 DELETE FROM betimes.guards WHERE ctid = $row::tid
 RETURNING set_config('betimes.is_guarded', 'off', true),
-    set_config('idle_in_transaction_session_timeout', '3 s', true),
-    CASE current_setting('synchronous_commit')
-        WHEN 'off' THEN set_config('synchronous_commit', 'on', true)
-    END
+    set_config('idle_in_transaction_session_timeout', '3 s', true), {FORCE_SYNC}
 """)
 
-# At SERIALIZABLE, to scan a table is to conflict with everyone who writes to it.
+# At SERIALIZABLE, scanning a table conflicts with everyone who writes to it.
 _NO_SCANS = Sql("SET LOCAL enable_seqscan = off")()
 
 _PARAMETER = re.compile(r"\$(\d+)")
 
 
 class CallerTransaction:
-    """A caller's transaction, to be asked as the engine's own is. Every value needs a cast."""
+    """A caller's transaction, with `send` as the engine's own has. Every parameter needs a cast."""
 
     def __init__(self, database: Database, caller: CallerConnection) -> None:
         self._caller = caller
@@ -66,7 +63,7 @@ class CallerTransaction:
         self.is_serializable = isolation == "serializable"
         self.has_snapshot = self.is_serializable or isolation == "repeatable read"
         if caller.is_guarded and not self.is_open:
-            raise RuntimeError(HAND_COMMIT)
+            raise RuntimeError(MANUAL_COMMIT)
         self.now = database.time.note(reading, sent_at, database.time.monotonic())
 
     def send(self, *calls: Call) -> list[Rows]:
@@ -81,23 +78,23 @@ class CallerTransaction:
 
     def _check(self, database: Database) -> None:
         if self._caller.dialect != "postgresql":
-            raise elsewhere(f"a {self._caller.dialect} database", database.address.shown)
+            raise wrong_database(f"a {self._caller.dialect} database", database.address.shown)
         [[(name, started, _)]] = self.send(_ENTER)
-        if (name, started) != database.place:
+        if (name, started) != database.identity:
             if self._leads_to_store(database):
-                database.place = (name, started)
+                database.identity = (name, started)
             else:
-                [database.place] = database.read(_OWN_PLACE)
-        if (name, started) != database.place:
-            is_namesake = name == database.place[0]
+                [database.identity] = database.read(_OWN_IDENTITY)
+        if (name, started) != database.identity:
+            is_namesake = name == database.identity[0]
             there = f"the database {name}{' on another server' * is_namesake}"
-            raise elsewhere(there, database.address.shown)
+            raise wrong_database(there, database.address.shown)
 
     def _leads_to_store(self, database: Database) -> bool:
-        """Whether it has dialled what the store's URL does, and finds the store up to date.
+        """Whether the caller connected to the store's own address, and finds the store up to date.
 
-        Such a connection may share a pooler's pool with the engine's own. If callers have all of
-        that pool, a query on a second connection would wait for them, and they for it.
+        This sends nothing on the engine's connections. They may share a pooler's pool with callers,
+        and if callers held all of that pool, each side would wait for the other.
         """
         if self._caller.endpoint is None or not database.is_connected_to(self._caller.endpoint()):
             return False
@@ -118,12 +115,12 @@ def guard(database: Database, caller: CallerConnection, worker: int) -> Iterator
     if caller_tx.is_serializable:
         caller_tx.send(_NO_SCANS)
     if not caller_tx.send(_UNGUARD(row=row))[0]:
-        raise RuntimeError(HAND_COMMIT)
+        raise RuntimeError(MANUAL_COMMIT)
 
 
 @lru_cache(maxsize=256)
 def _for_driver(statement: bytes, is_numbered: bool) -> tuple[str, list[int]]:
-    # Untagged, because this session is not the engine's to end.
+    # The tag goes, so that `END_STUCK_SESSIONS` never ends a caller's session.
     text = statement.decode().removeprefix(TAG)
     order = [int(number) - 1 for number in _PARAMETER.findall(text)]
     if is_numbered:

@@ -1,82 +1,17 @@
-"""The SQL for workers: finding what is due, taking it, and recording how it ended."""
+"""The SQL for workers: taking jobs, and recording how they ended."""
 
 import struct
 from collections.abc import Sequence
 
 from betimes.store import holds
-from betimes.store.postgres import lanes, locks, replaced
+from betimes.store.postgres import lanes, locks, next_due, replaced
 from betimes.store.postgres.connection import Rows
 from betimes.store.postgres.jobs import HASH_JOINS
 from betimes.store.postgres.sql import Call, Sql, numbers, texts
 from betimes.store.records import CLAIM_BYTES, KEPT_FAILURES, Claim, ClaimRequest, Outcome
-from betimes.store.rules.routes import Kind
 
-# It hops through the index, from each queue and priority to the next. A table of heads, as SQLite
-# has, would make every enqueue on a queue wait for the commit of the one before.
-FIRSTS = """
-firsts AS (
-    (
-        SELECT queue, priority, run_at, id FROM betimes.jobs WHERE state = 'scheduled'
-        ORDER BY queue, priority, run_at, id LIMIT 1
-    )
-    UNION ALL
-    SELECT next.* FROM firsts, LATERAL (
-        SELECT queue, priority, run_at, id FROM betimes.jobs
-        WHERE state = 'scheduled' AND (queue, priority) > (firsts.queue, firsts.priority)
-        ORDER BY queue, priority, run_at, id LIMIT 1
-    ) AS next
-)
-"""
-
-# The same hops, in two walks: all queues that sort before the origins, and one page of origins.
-_HOP = """
-SELECT queue, priority, run_at FROM betimes.jobs WHERE state = 'scheduled' AND {}
-ORDER BY queue, priority, run_at, id LIMIT 1
-"""
-_ONWARD = "(queue, priority) > (last.queue, last.priority)"
-
-NEXT_DUE = Sql(f"""
-WITH RECURSIVE others AS (
-    ({_HOP.format(f"queue < '{Kind.URL}'")})
-    UNION ALL SELECT next.* FROM others AS last,
-        LATERAL ({_HOP.format(f"{_ONWARD} AND queue < '{Kind.URL}'")}) AS next
-), origins AS (
-    SELECT *, 1 AS number FROM ({_HOP.format("queue > $after")}) AS first
-    UNION ALL SELECT next.*, number + (next.queue > last.queue)::int
-    FROM origins AS last, LATERAL ({_HOP.format(_ONWARD)}) AS next WHERE number <= $limit::int
-)
-SELECT queue, min(run_at) FROM others WHERE run_at <= $until GROUP BY queue
-UNION ALL SELECT queue, min(run_at) FROM origins WHERE number <= $limit::int GROUP BY queue
-""")
-
-_HELD = f"""
-SELECT substr(name, {len(holds.PREFIX) + 1}) AS task FROM betimes.settings
-WHERE starts_with(name, '{holds.PREFIX}')
-"""
-
-HOLDS_AND_HINTS = Sql(f"SELECT ARRAY({_HELD}), {lanes.HAS_HINTS} OR {replaced.ARE_WAITING}")()
-
-FIRST_UNHELD = Sql(f"""
-SELECT 1 FROM generate_series(9, 0, -1) AS level, LATERAL (
-    SELECT FROM betimes.jobs
-    WHERE state = 'scheduled' AND queue = $queue AND priority = level AND run_at <= $until
-        AND task <> ALL(ARRAY({_HELD}))
-    ORDER BY run_at, id LIMIT 1
-) AS job LIMIT 1
-""")
-
-TOP_PRIORITIES = Sql("""
-SELECT wanted, top.level FROM unnest($queues::text[]) AS wanted, LATERAL (
-    SELECT level FROM generate_series(9, 0, -1) AS level, LATERAL (
-        SELECT FROM betimes.jobs
-        WHERE state = 'scheduled' AND queue = wanted AND priority = level AND run_at <= $until
-        ORDER BY run_at, id LIMIT 1
-    ) AS job LIMIT 1
-) AS top
-""")
-
-# One seek for each priority, so that no level's future jobs are scanned. A lane's turn can be
-# out of date only while it has a hint.
+# One seek for each priority, so that no future jobs are scanned. A job can have been overtaken in
+# its lane only while some lane has a hint, so that cheaper test comes first.
 _FIRST = f"""
 SELECT job.* FROM generate_series(9, 0, -1) AS level, LATERAL (
     SELECT ctid, octet_length(payload) AS size FROM betimes.jobs
@@ -89,7 +24,7 @@ SELECT job.* FROM generate_series(9, 0, -1) AS level, LATERAL (
 
 # The lock on the worker's row keeps an eviction from missing these jobs.
 _TAKE = Sql(f"""
-WITH held AS ({_HELD}), claimant AS (
+WITH held AS ({next_due.HELD}), claimant AS (
     SELECT FROM betimes.workers
     WHERE id = $worker AND void_up_to < $number AND '{holds.EVERYTHING}' <> ALL(ARRAY(TABLE held))
     FOR SHARE
@@ -121,7 +56,7 @@ LOCK_RATE = Sql("SELECT last_at FROM betimes.rates WHERE task = $task FOR UPDATE
 
 SET_RATE = Sql("UPDATE betimes.rates SET last_at = $last WHERE task = $task")
 
-# The fence: an outcome counts only while the claim that it presents is the job's present one.
+# An outcome counts only if its claim is still the job's current one.
 _FENCE = """
 WHERE jobs.id = ANY($ids::bigint[]) AND jobs.id = end_.id AND jobs.claim = end_.claim
     AND jobs.worker = end_.worker
@@ -144,21 +79,19 @@ WITH changed AS (
         $ids::bigint[], $claims::bigint[], $workers::bigint[], $kinds::text[], $starts::bigint[],
         $ends::bigint[], $retries::bigint[], $results::text[], $errors::text[], $refunds::int[]
     ) AS end_(id, claim, worker, kind, started_at, ended_at, retry_at, result, error, refund)
-    {{presented}} RETURNING 1
+    {{fence}} RETURNING 1
 ) SELECT count(*) FROM changed
 """
 
-_ENDED = Sql(_END.format(presented=_FENCE))
+_ENDED = Sql(_END.format(fence=_FENCE))
 
 # At SERIALIZABLE, reading a page of an index conflicts with everyone who ends a job on that page.
-_ENDED_IN_PLACE = Sql(
-    _END.format(
-        presented="""
-    WHERE jobs.ctid = ANY($places::tid[]) AND jobs.id + 0 = end_.id AND jobs.claim = end_.claim
-        AND jobs.worker = end_.worker
+# So this finds the rows by their physical place instead.
+_FENCE_IN_PLACE = """
+WHERE jobs.ctid = ANY($places::tid[]) AND jobs.id + 0 = end_.id AND jobs.claim = end_.claim
+    AND jobs.worker = end_.worker
 """
-    )
-)
+_ENDED_IN_PLACE = Sql(_END.format(fence=_FENCE_IN_PLACE))
 
 UNCLAIM = """
 state = 'scheduled', worker = NULL, attempt = attempt - 1,

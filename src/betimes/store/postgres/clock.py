@@ -8,7 +8,7 @@ here can make a job early.
 from betimes.model.clock import SECOND, Clock
 
 DRIFT = 1e-4
-"""The bounds part at this rate, which is more than two working clocks do."""
+"""The bounds widen at this rate, which is more than two working clocks drift apart."""
 
 _SLOW = SECOND * (1 - DRIFT)
 _FAST = SECOND * (1 + DRIFT)

@@ -32,8 +32,8 @@ class Connection:
     """Raises `psycopg.Error` or `TimeoutError`. After either, it is fit only to be closed."""
 
     def __init__(self, address: Address) -> None:
-        self._owner = address.connect(autocommit=True)
-        self._pq = self._owner.pgconn
+        self._driver = address.connect(autocommit=True)
+        self._pq = self._driver.pgconn
         self._pq.enter_pipeline_mode()
         self._loader = Transformer()
         self.socket = self._pq.socket
@@ -43,15 +43,15 @@ class Connection:
         self._planned_at = time.monotonic()
 
     def is_pooled(self, deadline: float) -> bool:
-        """A pooler makes up the process id that it announces, and changes the session behind it."""
+        """A pooler shows itself by announcing a process id that is not the server session's."""
         if self._is_pooled is None:
             [[(backend,)]] = self.exchange([_BACKEND], deadline)
             self._is_pooled = backend != self._pq.backend_pid
         return self._is_pooled
 
     def is_connected_to(self, endpoint: Endpoint) -> bool:
-        """It asks the server nothing, so it needs no turn in a pooler's pool."""
-        (host, *rest), info = endpoint, self._owner.info
+        """It asks the server nothing, so it never waits for a pooler."""
+        (host, *rest), info = endpoint, self._driver.info
         if rest != [info.port, info.dbname]:
             return False
         with suppress(OSError, UnicodeError):
@@ -60,8 +60,8 @@ class Connection:
             )
         return False
 
-    def renewal(self) -> list[Call]:
-        """What to send so that no plan outlives its time."""
+    def expire_plans(self) -> list[Call]:
+        """What to send so that no kept plan is older than `PLAN_LIFE_SECONDS`."""
         if (now := time.monotonic()) - self._planned_at < PLAN_LIFE_SECONDS:
             return []
         self._planned_at = now
@@ -72,8 +72,8 @@ class Connection:
         return self._pq.transaction_status != TransactionStatus.IDLE
 
     def has_been_dropped(self) -> bool:
-        """Whether an idle connection has heard from the server, which can only be a goodbye."""
-        return self._wait(select.POLLIN, 0)
+        """Whether an idle connection has heard from the server, as only a closed one does."""
+        return is_ready(self.socket)
 
     def exchange(
         self, calls: Sequence[Call], deadline: float, *, prepares: bool = False
@@ -108,13 +108,13 @@ class Connection:
         self.is_usable = True
         return [self._rows(result) for result in compress(results, are_wanted)]
 
-    def notices(self) -> int:
+    def notifications(self) -> int:
         """Take the notifications that have arrived, and count them."""
         self._pq.consume_input()
         return sum(1 for _ in iter(self._pq.notifies, None))
 
     def close(self) -> None:
-        self._owner.close()
+        self._driver.close()
 
     def _rows(self, result: psycopg.pq.abc.PGresult) -> Rows:
         if not result.ntuples:
@@ -123,11 +123,12 @@ class Connection:
         return self._loader.load_rows(0, result.ntuples, tuple)
 
     def _read(self, events: int, deadline: float) -> None:
-        if not self._wait(events, max(deadline - time.monotonic(), 0)):
+        if not is_ready(self.socket, events, max(deadline - time.monotonic(), 0)):
             raise TimeoutError
         self._pq.consume_input()
 
-    def _wait(self, events: int, seconds: float) -> bool:
-        poll = select.poll()
-        poll.register(self.socket, events)
-        return bool(poll.poll(seconds * 1000))
+
+def is_ready(fd: int, events: int = select.POLLIN, seconds: float = 0) -> bool:
+    poll = select.poll()
+    poll.register(fd, events)
+    return bool(poll.poll(seconds * 1000))

@@ -1,13 +1,13 @@
 """Transactions that end in bounded time, whatever becomes of the server or of this process.
 
-Nothing is set for a session, and nothing is prepared behind a pooler, so one may come in between.
+Nothing is set for a whole session, and nothing is prepared behind a pooler, so PgBouncer works.
 """
 
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import psycopg
 
@@ -20,13 +20,15 @@ from betimes.store.postgres.clock import DatabaseClock
 from betimes.store.postgres.connection import Connection, Rows
 from betimes.store.postgres.handler_connection import HandlerConnection
 from betimes.store.postgres.pool import Pool
-from betimes.store.postgres.sql import TAG, Call, Sql
-from betimes.store.transient_errors import is_login_refusal
+from betimes.store.postgres.sql import FORCE_SYNC, TAG, Call, Sql
+from betimes.store.transient_errors import is_transient
+
+T = TypeVar("T")
 
 TIMEOUT_SECONDS = 5.0
-"""For each round trip. The server gives a statement 1 s less, so that its verdict arrives first.
+"""The limit for a round trip. The server's is 1 s less, so that its own error arrives first.
 
-It gives a silent client 2 s less, so that whoever waits for that client's locks gets them in time.
+It ends a silent client 2 s sooner, so that whoever waits for that client's locks gets them in time.
 """
 
 CALLER_CONNECTIONS = 8
@@ -46,33 +48,21 @@ _ROLLBACK = Sql("ROLLBACK")()
 _NOW = Sql("SELECT betimes.now()")()
 
 # A queue's size swings faster than its statistics follow, so plans are held to the indexes.
-_SETTINGS = Sql("""
+_SETTINGS = Sql(f"""
 SELECT set_config('statement_timeout', $statement, true),
     set_config('idle_in_transaction_session_timeout', $idle, true),
     set_config('enable_seqscan', $scans, true),
     set_config('enable_bitmapscan', $scans, true),
     set_config('plan_cache_mode', $caching, true),
-    set_config('jit', 'off', true),
-    CASE current_setting('synchronous_commit')
-        WHEN 'off' THEN set_config('synchronous_commit', 'on', true)
-    END
+    set_config('jit', 'off', true), {FORCE_SYNC}
 """)
 
-END_STUCK_SESSIONS = Sql(f"""
-SELECT betimes.end_session(pid) FROM betimes.own_sessions()
-WHERE state = 'active' AND wait_event IN ('ClientRead', 'ClientWrite')
-    AND starts_with(query, '{TAG}') AND query_start < clock_timestamp() - interval '3 s'
-""")()
-"""No time-out of the server's covers a client that stops in the middle of a message."""
+SLOW_SESSIONS = f"""
+betimes.own_sessions()
+WHERE starts_with(query, '{TAG}') AND query_start < clock_timestamp() - interval '3 s'
+"""
 
-_STALLED_COMMITS = Sql(f"""
-SELECT count(*) FROM betimes.own_sessions()
-WHERE wait_event = 'SyncRep' AND starts_with(query, '{TAG}')
-    AND query_start < clock_timestamp() - interval '3 s'
-""")()
-
-# Lost connections, rollbacks, a full disk, time-outs and shutdowns, I/O errors, locks, a standby.
-_PASSING_TROUBLE = ("08", "40", "53", "57", "58", "55P03", "25")
+_STALLED_COMMITS = Sql(f"SELECT count(*) FROM {SLOW_SESSIONS} AND wait_event = 'SyncRep'")()
 
 
 class EngineTransaction:
@@ -97,7 +87,7 @@ class EngineTransaction:
         self._prepares = plans == "kept" and not connection.is_pooled(deadline)
         caching = "force_generic_plan" if self._prepares else "force_custom_plan"
         settings = _SETTINGS(statement=statement, idle=idle, scans=plans == "free", caching=caching)
-        self._opening = [_BEGIN, settings, *connection.renewal()]
+        self._opening = [_BEGIN, settings, *connection.expire_plans()]
 
     def send(self, *calls: Call) -> list[Rows]:
         """Run statements in one round trip, and return the rows of each."""
@@ -111,11 +101,11 @@ class EngineTransaction:
         return results[len(opening) :]
 
     def read(self, *calls: Call) -> list[Rows]:
-        """As `ask`, and end a transaction that has changed nothing."""
+        """As `send`, and end a transaction that has changed nothing."""
         return self.send(*calls, _COMMIT)[:-1]
 
     def commit(self, *calls: Call) -> list[Rows]:
-        """As `ask`, and commit in the same round trip."""
+        """As `send`, and commit in the same round trip."""
         self._before_commit(self)
         self.is_in_doubt = True
         return self.read(*calls)
@@ -126,8 +116,8 @@ class Database:
         self.address = address
         self.time = DatabaseClock(clock)
         self.is_ready = False
-        self.place: tuple[str, ...] = ()
-        """What a caller's connection must see to be known to lead here."""
+        self.identity: tuple[str, ...] = ()
+        """The database's name and its server's start time. A caller's connection must match."""
         self._may_be_stalled = True
         """Whether commits may be waiting for a synchronous standby. Until asked, they may."""
         self._caller_pool = Pool(partial(Connection, address), CALLER_CONNECTIONS)
@@ -140,11 +130,9 @@ class Database:
     ) -> Iterator[EngineTransaction]:
         """Unless the block commits, it is rolled back."""
         deadline = time.monotonic() + timeout
-        transaction = None
+        pool, transaction = self._worker_pool if for_worker else self._caller_pool, None
         try:
-            with (self._worker_pool if for_worker else self._caller_pool).borrow(
-                deadline
-            ) as connection:
+            with pool.borrow(deadline) as connection:
                 if not self.is_ready:
                     if schema.prepare(connection, self.address.shown, deadline):
                         deadline = time.monotonic() + timeout
@@ -163,17 +151,16 @@ class Database:
             failure = self._translate(error, bool(transaction and transaction.is_in_doubt))
         else:
             return
-        # Outside the handler, because psycopg's error holds the connection and so the password.
+        # Raised outside `except`, so as not to chain psycopg's error, which holds the password.
         raise failure
 
     @contextmanager
     def lend(self) -> Iterator[psycopg.Connection[Any]]:
-        """A handler's transaction. What goes wrong in the block is the handler's to hear."""
+        """A handler's transaction. Errors in the block are raised as they are."""
+        deadline = time.monotonic() + TIMEOUT_SECONDS
         with ExitStack() as stack:
             try:
-                lent = stack.enter_context(
-                    self._handler_pool.borrow(time.monotonic() + TIMEOUT_SECONDS)
-                )
+                lent = stack.enter_context(self._handler_pool.borrow(deadline))
             except (psycopg.Error, TimeoutError) as error:
                 failure = self._translate(error, is_in_doubt=False)
             else:
@@ -204,42 +191,37 @@ class Database:
 
     def hint(self, call: Call) -> None:
         """Run a statement that may fail or be lost, and for which nobody should wait long."""
-        deadline = time.monotonic() + 1
-        with (
-            suppress(psycopg.Error, TimeoutError),
-            self._caller_pool.borrow(deadline) as connection,
-        ):
-            connection.exchange([call], deadline)
+        with suppress(StoreError):
+            self._use(lambda connection, deadline: connection.exchange([call], deadline), timeout=1)
 
     def version(self) -> int:
         """The schema's version, or 0 if there is none. Unlike all else, this never migrates."""
-        deadline = time.monotonic() + TIMEOUT_SECONDS
-        try:
-            with self._caller_pool.borrow(deadline) as connection:
-                return schema.version(connection, self.address.shown, deadline)
-        except (psycopg.Error, TimeoutError) as error:
-            failure = self._translate(error, is_in_doubt=False)
-        raise failure
+        where = self.address.shown
+        return self._use(lambda connection, deadline: schema.version(connection, where, deadline))
 
     def is_connected_to(self, endpoint: Endpoint) -> bool:
         """Whether the store's URL leads to this host, port and database."""
-        try:
-            with self._caller_pool.borrow(time.monotonic() + TIMEOUT_SECONDS) as connection:
-                return connection.is_connected_to(endpoint)
-        except (psycopg.Error, TimeoutError) as error:
-            failure = self._translate(error, is_in_doubt=False)
-        raise failure
+        return self._use(lambda connection, _: connection.is_connected_to(endpoint))
 
     def close(self) -> None:
         self._caller_pool.close()
         self._worker_pool.close()
         self._handler_pool.close()
 
-    def _check_standby(self, transaction: EngineTransaction) -> None:
-        """A commit that waits for a standby keeps its session even after its client has given up.
+    def _use(self, act: Callable[[Connection, float], T], timeout: float = TIMEOUT_SECONDS) -> T:
+        """Call `act` with a connection and a deadline, in no transaction and with no migration."""
+        try:
+            with self._caller_pool.borrow(deadline := time.monotonic() + timeout) as connection:
+                return act(connection, deadline)
+        except (psycopg.Error, TimeoutError) as error:
+            failure = self._translate(error, is_in_doubt=False)
+        raise failure
 
-        Ending those sessions would make their changes visible with no standby having them. So they
-        stay, and no more are added.
+    def _check_standby(self, transaction: EngineTransaction) -> None:
+        """Refuse to commit while earlier commits are stuck waiting for a synchronous standby.
+
+        Each keeps its session after its client gives up, so more would use up the connections.
+        Ending those sessions would make their changes visible with no standby having them.
         """
         if self._may_be_stalled:
             [[(stalled,)]] = transaction.send(_STALLED_COMMITS)
@@ -257,7 +239,7 @@ class Database:
         else:
             code = error.sqlstate or "08"
             reason = " ".join((error.diag.message_primary or str(error)).split())
-        if not code.startswith(_PASSING_TROUBLE) or is_login_refusal(error):
+        if not is_transient(error):
             return StoreError(f"cannot use the store {where}: {reason}")
         if code == "55P03":
             return Contended(f"the store {where} is busy: {reason}")

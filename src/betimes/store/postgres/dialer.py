@@ -1,4 +1,4 @@
-"""Connecting to whichever of a URL's hosts answers first. libpq would wait for each in turn."""
+"""Connecting to whichever of a URL's hosts answers first. libpq would try them one by one."""
 
 import threading
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -21,19 +21,19 @@ class Dialer:
         hosts: list[dict[str, Any]] = conninfo_attempts(options)
         if len(hosts) == 1:
             return psycopg.connect(**hosts[0], **settings)
-        hosts.sort(key=lambda host: _place(host) != self._last_good)
+        hosts.sort(key=lambda host: _endpoint(host) != self._last_good)
         attempts: dict[Attempt, dict[str, Any]] = {}
         reasons = []
         try:
             while hosts or attempts:
                 if hosts:
-                    attempts[_start(hosts[0] | settings)] = _place(hosts[0])
+                    attempts[_start(hosts[0] | settings)] = _endpoint(hosts[0])
                     del hosts[0]
                 ended, _ = wait(attempts, HEAD_START_SECONDS if hosts else None, FIRST_COMPLETED)
                 for attempt in ended:
-                    place = attempts.pop(attempt)
+                    endpoint = attempts.pop(attempt)
                     if (error := attempt.exception()) is None:
-                        self._last_good = place
+                        self._last_good = endpoint
                         return attempt.result()
                     reasons.append(str(error))
         finally:
@@ -42,7 +42,7 @@ class Dialer:
         raise psycopg.OperationalError("; ".join(reasons))
 
 
-def _place(host: dict[str, Any]) -> dict[str, Any]:
+def _endpoint(host: dict[str, Any]) -> dict[str, Any]:
     return {name: host.get(name) for name in ("host", "hostaddr", "port")}
 
 

@@ -1,6 +1,5 @@
 """The connections that transactional handlers are lent."""
 
-import select
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,21 +10,19 @@ from psycopg.rows import tuple_row
 
 from betimes.store.caller_connection import rolled_back
 from betimes.store.postgres.address import Address
+from betimes.store.postgres.connection import is_ready
+from betimes.store.postgres.sql import FORCE_SYNC
 from betimes.store.protocol import Use
 
 # A handler's statements have no deadline of the engine's, so the kernel must notice a lost server.
 _KEEPALIVES = {"keepalives_idle": 10, "keepalives_interval": 5, "tcp_user_timeout": 30_000}
 
-_SYNC = """
-SELECT pg_current_xact_id()::text, CASE current_setting('synchronous_commit')
-    WHEN 'off' THEN set_config('synchronous_commit', 'on', true)
-END
-"""
+_SYNC = f"SELECT pg_current_xact_id()::text, {FORCE_SYNC}"
 
 
 class HandlerConnection:
     def __init__(self, address: Address) -> None:
-        # Nothing is prepared, which a pooler could not follow.
+        # No prepared statements, because they do not work behind a pooler.
         self.driver = address.connect(_KEEPALIVES, prepare_threshold=None)
 
     @property
@@ -37,9 +34,7 @@ class HandlerConnection:
         return self.driver.info.transaction_status != TransactionStatus.IDLE
 
     def has_been_dropped(self) -> bool:
-        poll = select.poll()
-        poll.register(self.driver.fileno(), select.POLLIN)
-        return bool(poll.poll(0))
+        return is_ready(self.driver.fileno())
 
     def end(self, *, commits: bool) -> None:
         self.driver.row_factory = tuple_row

@@ -1,4 +1,4 @@
-"""The SQL for receipts."""
+"""The SQL for stored responses."""
 
 from collections.abc import Collection, Sequence
 

@@ -1,49 +1,32 @@
 """The SQL for callers: adding, reading, changing and pruning jobs."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import partial
 from operator import attrgetter
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from betimes.model.job import Ref
 from betimes.store.postgres.sql import Call, Sql, numbers, texts
 from betimes.store.records import WRITE_BYTES, Record
-
-T = TypeVar("T")
-
-STATEMENT_BYTES = 4 << 20
+from betimes.store.rules.batches import in_parts
+from betimes.store.rules.controls import CHANGES
 
 _TYPES = dict.fromkeys(Record.__struct_fields__, "bigint") | {
     **dict.fromkeys(("holds_key", "keeps_turn"), "boolean"),
     **dict.fromkeys(("queue", "task", "url", "key", "lane", "state"), "text"),
     **dict.fromkeys(("payload", "result", "error", "failures", "allowed_hosts"), "text"),
 }
-_CHANGES = [
-    "id",
-    "state",
-    "holds_key",
-    "due_at",
-    "run_at",
-    "frozen",
-    "attempt",
-    "started_at",
-    "finished_at",
-    "keeps_turn",
-    "set_at",
-]
+_CHANGES = ("id", *CHANGES)
 
 _READINGS = {name: name for name in _TYPES} | {
     "holds_key": "holds_key AND state <> 'running'",
     "state": "CASE state WHEN 'behind' THEN 'scheduled' ELSE state END",
 }
 COLUMNS = ", ".join(_READINGS.values())
-OUTLINE = ", ".join(
-    (
-        _READINGS | {"payload": "'null'", "result": "NULL", "error": "NULL", "failures": "NULL"}
-    ).values()
-)
+_LEFT_OUT = {"payload": "'null'", "result": "NULL", "error": "NULL", "failures": "NULL"}
+OUTLINE = ", ".join((_READINGS | _LEFT_OUT).values())
+"""A job without its long values."""
 
-# A key's holder is always its newest job. Given `=`, the planner may walk the ids instead.
+# A key's holder is always its newest job. With `=` for BETWEEN, the planner may scan by id.
 _NEWEST = """(
     SELECT id FROM betimes.jobs WHERE key BETWEEN {key} AND {key} {unfinished}
     ORDER BY key DESC, id DESC LIMIT 1
@@ -60,7 +43,7 @@ def _arrays(names: Collection[str]) -> str:
 
 
 class Selection(NamedTuple):
-    """Some jobs, named by one value."""
+    """Jobs chosen by ids or by keys, and the statements to read and lock them."""
 
     reading: Sql
     locking: Sql
@@ -70,36 +53,37 @@ class Selection(NamedTuple):
         return self.reading(value=self.value)
 
     def lock(self) -> Call:
-        """Lock those that nobody else has and that are not running, or have only just begun to."""
+        """Lock those that are free and not running. One that has just been claimed may be too."""
         return self.locking(value=self.value)
 
 
-def _selection(condition: str, columns: str = COLUMNS) -> Callable[[object], Selection]:
-    locking = f"""
+def _selection(
+    condition: str, encode: Callable[[Any], object], columns: str = COLUMNS
+) -> Callable[[object], Selection]:
+    locking = Sql(f"""
     SELECT id, state = 'running' FROM betimes.jobs
     WHERE id = ANY(ARRAY(SELECT id FROM betimes.jobs WHERE {condition} AND state <> 'running'))
     FOR UPDATE SKIP LOCKED
-    """
-    reading = f"SELECT {columns} FROM betimes.jobs WHERE {condition}"
-    return partial(Selection, Sql(reading), Sql(locking))
+    """)
+    reading = Sql(f"SELECT {columns} FROM betimes.jobs WHERE {condition}")
+    return lambda value: Selection(reading, locking, encode(value))
 
 
 _OF_KEYS = f"id = ANY(ARRAY(SELECT {_id_of('wanted')} FROM unnest($value::text[]) AS wanted))"
 
-_BY_ID = _selection("id = $value::bigint")
-_BY_KEY = _selection(f"id = {_id_of('$value::text')}")
-_BY_KEYS = _selection(_OF_KEYS)
-_HOLDERS = _selection(f"{_OF_KEYS} AND holds_key", OUTLINE)
-_UNFINISHED = _selection(
-    """id = ANY(ARRAY(
-        SELECT job.id FROM unnest($value::text[]) AS wanted, LATERAL (
-            SELECT id FROM betimes.jobs WHERE key BETWEEN wanted AND wanted AND finished_at IS NULL
-            ORDER BY key DESC, id DESC
-        ) AS job
-    ))""",
-    OUTLINE,
-)
-_OUTLINES = _selection("id = ANY($value::bigint[])", OUTLINE)
+_UNFINISHED = """id = ANY(ARRAY(
+    SELECT job.id FROM unnest($value::text[]) AS wanted, LATERAL (
+        SELECT id FROM betimes.jobs WHERE key BETWEEN wanted AND wanted AND finished_at IS NULL
+        ORDER BY key DESC, id DESC
+    ) AS job
+))"""
+
+_by_id = _selection("id = $value::bigint", str)
+_by_key = _selection(f"id = {_id_of('$value::text')}", str)
+by_keys = _selection(_OF_KEYS, texts)
+holders = _selection(f"{_OF_KEYS} AND holds_key", texts, OUTLINE)
+unfinished = _selection(_UNFINISHED, texts, OUTLINE)
+outlines = _selection("id = ANY($value::bigint[])", numbers, OUTLINE)
 
 NEW_IDS = Sql(
     "SELECT ARRAY(SELECT nextval('betimes.job_ids') FROM generate_series(1, $count::int))"
@@ -108,7 +92,7 @@ NEW_IDS = Sql(
 _INSERT = Sql(f"INSERT INTO betimes.jobs ({', '.join(_TYPES)}) SELECT * FROM {_arrays(_TYPES)}")
 
 HASH_JOINS = Sql("SET LOCAL enable_nestloop = off")()
-"""For updates from arrays, which a loop would read once for each row if the table looks empty."""
+"""For updates from arrays. If the table looks empty, a nested loop would be chosen, and be slow."""
 
 _UPDATE = Sql(f"""
 UPDATE betimes.jobs SET {", ".join(f"{name} = new.{name}" for name in _CHANGES[1:])}
@@ -151,33 +135,7 @@ PRUNE = pruning("jobs", "state IN ('done', 'cancelled')", "finished_at + retain"
 
 
 def by_ref(ref: Ref) -> Selection:
-    return (_BY_KEY if isinstance(ref, str) else _BY_ID)(ref)
-
-
-def by_keys(keys: Collection[str]) -> Selection:
-    return _BY_KEYS(texts(keys))
-
-
-def holders(keys: Collection[str]) -> Selection:
-    return _HOLDERS(texts(keys))
-
-
-def unfinished(keys: Collection[str]) -> Selection:
-    return _UNFINISHED(texts(keys))
-
-
-def outlines(ids: Sequence[int]) -> Selection:
-    return _OUTLINES(numbers(ids))
-
-
-def in_parts(rows: Sequence[T], text_size: Callable[[T], int]) -> Iterator[Sequence[T]]:
-    """Slices that each make a statement of bounded size."""
-    start = size = 0
-    for end, row in enumerate(rows, 1):
-        size += 300 + text_size(row)
-        if size > STATEMENT_BYTES or end == len(rows):
-            yield rows[start:end]
-            start, size = end, 0
+    return (_by_key if isinstance(ref, str) else _by_id)(ref)
 
 
 def insert(records: Sequence[Record]) -> Iterator[Call]:

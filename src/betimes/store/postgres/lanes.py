@@ -1,4 +1,7 @@
-"""Whose turn it is in each lane. Whatever adds, changes or ends a lane's job leaves a hint."""
+"""Whose turn it is in each lane.
+
+Whatever adds, changes or ends a lane's job leaves a hint: a row that asks workers to look at it.
+"""
 
 from collections.abc import Collection, Iterable, Sequence
 
@@ -6,6 +9,7 @@ from betimes.store.postgres import locks
 from betimes.store.postgres.jobs import OUTLINE
 from betimes.store.postgres.sql import Call, Sql, numbers, texts
 from betimes.store.records import MAX_ID, Claim
+from betimes.store.rules.batches import earliest
 
 HINTS_AT_ONCE = 1_000
 
@@ -15,7 +19,7 @@ INSERT INTO betimes.lane_hints SELECT * FROM unnest($times::bigint[], $lanes::te
 
 HAS_HINTS = "(SELECT min(run_at) FROM betimes.lane_hints) IS NOT NULL"
 
-# Given `=`, a planner whose statistics show no lanes may sort the whole lane from `jobs_lane`.
+# With `=` here, a planner whose statistics show no lanes may sort the whole lane from `jobs_lane`.
 _FIRST_BEHIND = f"""
 SELECT id, due_at, run_at FROM betimes.jobs AS other
 WHERE other.state = 'behind'
@@ -30,8 +34,8 @@ IS_OVERTAKEN = f"""(
     ), false)
 )"""
 
-# If a claim or a caller's transaction has locked either job, the hint goes back. To pass over a
-# locked job would break the order, should that transaction roll back.
+# `head` has the turn, and `next` is to get it. If another transaction has locked either, the hint
+# is left for later: skipping a locked job would break the order if that transaction rolled back.
 _PASS_TURNS = Sql(f"""
 WITH hints AS (
     DELETE FROM betimes.lane_hints WHERE ctid = ANY(ARRAY(
@@ -75,7 +79,7 @@ _PARTS = [
     f"FROM betimes.jobs WHERE lane > $after AND state = '{s}'" for s in ("behind", "scheduled")
 ]
 
-# Each part's last lane bounds the page, since the rest of that part has not been looked at.
+# Two indexes are read, up to `limit` entries each. The page ends at the lane where either stops.
 SCHEDULED_AFTER = Sql(f"""
 WITH page AS (
     SELECT coalesce(
@@ -90,7 +94,7 @@ SELECT {OUTLINE} {_PARTS[0]} AND lane <= (TABLE page)
 UNION ALL SELECT {OUTLINE} {_PARTS[1]} AND lane <= (TABLE page)
 """)
 
-# To add a lane's job is to take an id and to read a setting, and both locks last until the commit.
+# Adding a job to a lane takes an id and reads a setting, so it holds both these locks until commit.
 OPEN_ADDITIONS = Sql("""
 SELECT virtualtransaction FROM pg_locks
 WHERE database = (SELECT oid FROM pg_database WHERE datname = current_database()) AND (
@@ -102,16 +106,13 @@ GROUP BY virtualtransaction HAVING count(DISTINCT relation::bigint) = 2
 
 
 def hint(changes: Iterable[tuple[str | None, int]]) -> list[Call]:
-    """Given each job's lane and time. Hints are taken soonest first."""
-    soonest: dict[str, int] = {}
-    for lane, run_at in changes:
-        if lane is not None and run_at <= soonest.get(lane, run_at):
-            soonest[lane] = run_at
+    """Leave hints, given each changed job's lane and time. Workers take the soonest first."""
+    soonest = earliest(changes)
     return [_HINT(times=numbers(soonest.values()), lanes=texts(soonest))] if soonest else []
 
 
 def pass_turns(lanes: Collection[str] = ()) -> list[Call]:
-    """For these lanes, or else some hinted ones. Send it with the commit: all others wait for it.
+    """Statements for these lanes, or else some hinted ones. They lock all lanes, so commit at once.
 
     The last gives the earliest time of a job that got its turn, and whether more hints wait.
     """

@@ -1,6 +1,7 @@
 """Locks on names that may have no row yet. They last until the transaction ends.
 
-Take receipts, then settings, then keys, then rows. Only later statements see what they guard.
+To avoid deadlocks, lock stored responses, then settings, then keys, then rows. Read what a lock
+guards in a later statement, since a statement sees only what was committed before it began.
 """
 
 import zlib
@@ -15,7 +16,7 @@ MAX_LOCKS = 256
 """The server has room for a few thousand locks in all, so beyond this one lock covers the kind."""
 
 SHORT_TIMEOUT = Sql("SET LOCAL lock_timeout = '25 ms'")()
-"""For work that others are queued behind. A caller's transaction can keep a lock for long."""
+"""For work that others are queued behind, since a caller's transaction may keep a lock for long."""
 NO_TIMEOUT = Sql("SET LOCAL lock_timeout = 0")()
 
 _WHOLE = Sql("SELECT pg_advisory_xact_lock($kind::int, 0)")
@@ -42,7 +43,7 @@ def each(kind: int, names: Collection[str]) -> Call:
 
 
 def keys(names: Collection[str]) -> list[Call]:
-    """A unique index makes others wait for an insert's transaction, even once it has deleted."""
+    """Lock job keys. A unique index makes others wait for an insert, even once it is deleted."""
     ordered = texts(sorted(set(names)))
     return [_INSERT_KEYS(keys=ordered), _DELETE_KEYS(keys=ordered)] if names else []
 

@@ -48,17 +48,17 @@ class Listener:
         self._address = address
         self._wake = wake
         self._stopped = threading.Event()
-        self._alarm, self._trigger = socket.socketpair()
+        self._stop_reader, self._stop_writer = socket.socketpair()
         threading.Thread(target=self._run, name="betimes-listener", daemon=True).start()
 
     def stop(self) -> None:
         """Does not wait for the thread, which a silent server can hold until its time-out."""
         self._stopped.set()
-        with self._trigger, suppress(OSError):
-            self._trigger.send(b".")
+        with self._stop_writer, suppress(OSError):
+            self._stop_writer.send(b".")
 
     def _run(self) -> None:
-        with self._alarm:
+        with self._stop_reader:
             while not self._stopped.is_set():
                 # The heartbeat reports an outage, so this need not.
                 with suppress(psycopg.Error, TimeoutError):
@@ -76,14 +76,14 @@ class Listener:
                 return
             poll = select.poll()
             poll.register(connection.socket, select.POLLIN)
-            poll.register(self._alarm, select.POLLIN)
+            poll.register(self._stop_reader, select.POLLIN)
             while not self._stopped.is_set():
-                # Saying it again shows up a connection that has gone silent.
+                # Repeating LISTEN detects a connection that has gone silent.
                 connection.exchange([_LISTEN], time.monotonic() + TIMEOUT_SECONDS)
                 was_notified = True
                 while was_notified or poll.poll(CHECK_INTERVAL_SECONDS * 1000):
                     if self._stopped.is_set():
                         return
                     self._wake()
-                    if was_notified := bool(connection.notices()):
+                    if was_notified := bool(connection.notifications()):
                         self._stopped.wait(MIN_GAP_SECONDS)

@@ -31,15 +31,13 @@ class Pool(Generic[C]):
     def __init__(self, connect: Callable[[], C], size: int) -> None:
         self._connect = connect
         self._size = size
-        self._idle: list[C] = []
-        self._free = threading.Semaphore(size)
-        self._pid = os.getpid()
-        weakref.finalize(self, _close, self._idle, self._pid)
+        self._start_empty()
 
     @contextmanager
     def borrow(self, deadline: float) -> Iterator[C]:
         if self._pid != os.getpid():
-            self._start_afresh()
+            _inherited.extend(self._idle)
+            self._start_empty()
         free, idle = self._free, self._idle
         if not free.acquire(timeout=deadline - time.monotonic()):
             raise TimeoutError
@@ -53,7 +51,7 @@ class Pool(Generic[C]):
                 else:
                     connection.close()
         except TimeoutError:
-            # The others have probably gone silent too, and each would cost a caller its time.
+            # The idle connections have probably gone silent too, and each would cost a time-out.
             self.close()
             raise
         finally:
@@ -69,9 +67,9 @@ class Pool(Generic[C]):
             return connection
         return self._connect()
 
-    def _start_afresh(self) -> None:
-        _inherited.extend(self._idle)
-        self._idle, self._free = [], threading.Semaphore(self._size)
+    def _start_empty(self) -> None:
+        self._idle: list[C] = []
+        self._free = threading.Semaphore(self._size)
         self._pid = os.getpid()
         weakref.finalize(self, _close, self._idle, self._pid)
 

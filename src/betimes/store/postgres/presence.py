@@ -26,7 +26,7 @@ def has_exited(name: str) -> bool:
         fd = os.open(_path(name), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         try:
             fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            # A file that is not this user's was left by someone who only knew the name.
+            # Another user's file proves nothing: anyone who knows the name can make one.
             return os.fstat(fd).st_uid == os.geteuid() and os.fstat(fd).st_nlink > 0
         finally:
             os.close(fd)

@@ -39,41 +39,33 @@ def tasks_with(condition: str) -> str:
 
 
 def _newest(where: FullFilter, condition: str) -> str | None:
-    """The ids of a page, where the planner would walk past any number of newer jobs for them."""
+    """A query for a page's ids, if the planner's own would scan any number of newer jobs."""
     if where.key_prefix is not None:
         return _newest_by_prefix(condition)
     if where.key is not None or where.lane is not None or where == FullFilter():
         return None
-    if where.is_retrying:
-        return _newest_retrying(where)
-    if where.queues is not None and where.task is None:
+    if where.queues is not None and where.task is None and not where.is_retrying:
         return _newest_waiting(where) if where.state == "scheduled" else None
-    return _newest_of_each_kind(where)
+    return _newest_of_each_task(where)
 
 
-def _newest_of_each_kind(where: FullFilter) -> str:
-    tasks = tasks_with("true") if where.task is None else "SELECT $task::text"
-    states = stored_states(STATES if where.state is None else [where.state])
+def _newest_of_each_task(where: FullFilter) -> str:
+    """One seek for each task: in the index of retries, or for each state in the index of tasks."""
+    if where.is_retrying:
+        rest, among, states, order = replace(where, task=None), IS_RETRYING, "", "task"
+        seek = "task BETWEEN name AND name AND (task, id) < (name, $before::bigint)"
+    else:
+        rest, among, order = replace(where, task=None, state=None), "true", "state"
+        stored = stored_states(STATES if where.state is None else [where.state])
+        states = f"unnest(ARRAY[{', '.join(stored)}]) AS kind,"
+        seek = """task = name AND state BETWEEN kind AND kind
+        AND (state, id) < (kind, $before::bigint)"""
+    tasks = tasks_with(among) if where.task is None else "SELECT $task::text"
     return f"""
     WITH RECURSIVE tasks(name) AS ({tasks})
-    SELECT id FROM tasks, unnest(ARRAY[{", ".join(states)}]) AS kind, LATERAL (
-        SELECT id FROM betimes.jobs
-        WHERE task = name AND state BETWEEN kind AND kind AND (state, id) < (kind, $before::bigint)
-            AND {_condition(replace(where, task=None, state=None))}
-        ORDER BY state DESC, id DESC LIMIT $limit::int + 1
-    ) AS newest ORDER BY id DESC LIMIT $limit::int + 1
-    """
-
-
-def _newest_retrying(where: FullFilter) -> str:
-    tasks = tasks_with(IS_RETRYING) if where.task is None else "SELECT $task::text"
-    return f"""
-    WITH RECURSIVE tasks(name) AS ({tasks})
-    SELECT id FROM tasks, LATERAL (
-        SELECT id FROM betimes.jobs
-        WHERE task BETWEEN name AND name AND (task, id) < (name, $before::bigint)
-            AND {_condition(replace(where, task=None))}
-        ORDER BY task DESC, id DESC LIMIT $limit::int + 1
+    SELECT id FROM tasks, {states} LATERAL (
+        SELECT id FROM betimes.jobs WHERE {seek} AND {_condition(rest)}
+        ORDER BY {order} DESC, id DESC LIMIT $limit::int + 1
     ) AS newest ORDER BY id DESC LIMIT $limit::int + 1
     """
 
@@ -90,7 +82,7 @@ def _newest_waiting(where: FullFilter) -> str:
 
 
 def _newest_by_prefix(condition: str) -> str:
-    """The planner walks the ids here too, which pays only if a great many keys have the prefix."""
+    """Sort the keys with the prefix by id, unless there are so many that scanning by id pays."""
     newest = f"""
     SELECT id FROM betimes.jobs WHERE {condition} AND {{}} ORDER BY id DESC LIMIT $limit::int + 1
     """

@@ -10,14 +10,19 @@ import msgspec
 TAG = "/* betimes */"
 """Begins every statement, so that Betimes's sessions can be told from an application's."""
 
+FORCE_SYNC = """CASE current_setting('synchronous_commit')
+    WHEN 'off' THEN set_config('synchronous_commit', 'on', true)
+END"""
+
 _PARAMETER = re.compile(r"\$([a-z_]+)\b(?!\$)")
 
 
 class Call(NamedTuple):
+    """A statement with its values. `name` is what a connection prepares the text as."""
+
     text: bytes
     values: list[bytes | None]
     name: bytes
-    """By which a connection knows the text, once it has prepared it."""
 
 
 class Sql:

@@ -1,26 +1,17 @@
-"""The figures on PostgreSQL."""
+"""The SQL for statistics."""
 
 from collections.abc import Mapping, Sequence
 from itertools import starmap
 
 import msgspec
 
+from betimes.store import stats
 from betimes.store.filters import IS_RETRYING, FullFilter
-from betimes.store.postgres import locks, searches
-from betimes.store.postgres.claims import FIRSTS
+from betimes.store.postgres import locks, next_due, searches
 from betimes.store.postgres.database import Database
 from betimes.store.postgres.sql import Sql, numbers
 from betimes.store.records import MAX_ID
-from betimes.store.stats import (
-    DUE,
-    ERROR_START,
-    ERRORS_PER_TASK,
-    MAX_ERRORS,
-    CountBucket,
-    Matches,
-    Retries,
-    Tally,
-)
+from betimes.store.stats import DUE, CountBucket, Matches, Retries, Tally
 
 TIMEOUT_SECONDS = 60.0
 
@@ -58,7 +49,7 @@ FROM betimes.jobs WHERE state = 'scheduled' AND queue = firsts.queue AND priorit
 """
 
 _CENSUS = Sql(f"""
-WITH RECURSIVE {FIRSTS}, other AS (
+WITH RECURSIVE {next_due.firsts("true")}, other AS (
     SELECT queue, state, {_bar("run_at")} AS bar, run_at, id FROM betimes.jobs
     WHERE state = 'behind'
     UNION ALL SELECT queue, state, 0, started_at, id FROM betimes.jobs WHERE state = 'running'
@@ -88,10 +79,10 @@ SELECT queue, count(next_at), count(*) - count(next_at), max(errors), min(next_a
 _ERRORS = Sql(f"""
 WITH RECURSIVE tasks(name) AS ({searches.tasks_with(IS_RETRYING)})
 SELECT queue, start, count(*) FROM (
-    SELECT queue, left(coalesce(error, ''), {ERROR_START}) AS start FROM tasks, LATERAL (
+    SELECT queue, left(coalesce(error, ''), {stats.ERROR_START}) AS start FROM tasks, LATERAL (
         SELECT queue, error FROM betimes.jobs WHERE {IS_RETRYING} AND task BETWEEN name AND name
-        ORDER BY task, id LIMIT {ERRORS_PER_TASK}
-    ) AS oldest LIMIT {MAX_ERRORS}
+        ORDER BY task, id LIMIT {stats.ERRORS_PER_TASK}
+    ) AS oldest LIMIT {stats.MAX_ERRORS}
 ) AS sample GROUP BY queue, start
 """)()
 

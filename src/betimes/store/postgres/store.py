@@ -21,6 +21,7 @@ from betimes.store.postgres import (
     jobs,
     lanes,
     locks,
+    next_due,
     presence,
     replaced,
     searches,
@@ -29,13 +30,7 @@ from betimes.store.postgres import (
 from betimes.store.postgres.address import Address
 from betimes.store.postgres.caller_transaction import CallerTransaction, guard
 from betimes.store.postgres.connection import Rows
-from betimes.store.postgres.database import (
-    END_STUCK_SESSIONS,
-    TIMEOUT_SECONDS,
-    Database,
-    EngineTransaction,
-    Plans,
-)
+from betimes.store.postgres.database import TIMEOUT_SECONDS, Database, EngineTransaction, Plans
 from betimes.store.postgres.notifier import AT_COMMIT, Listener, Notifier
 from betimes.store.postgres.sql import Call, Sql, numbers, texts
 from betimes.store.postgres.stats import PostgresStats
@@ -52,6 +47,7 @@ from betimes.store.records import (
     WorkerRecord,
 )
 from betimes.store.rules.admission import Answer, Request, jobs_of
+from betimes.store.rules.batches import in_parts
 from betimes.store.rules.rates import Rate
 from betimes.store.rules.routes import Kind
 from betimes.store.stats import Stats
@@ -61,7 +57,7 @@ SEARCH_TIMEOUT_SECONDS = 12.0
 _SETTINGS = Sql("SELECT name, value FROM betimes.settings")()
 
 _claim_numbers = itertools.count(time.time_ns() // 1_000)
-"""From the time, so that they differ between processes that a failover has given one id."""
+"""They start from the time, so they differ even if a failover gives two workers the same id."""
 
 
 class PostgresStore:
@@ -76,7 +72,7 @@ class PostgresStore:
         self._notifier = Notifier(self.database)
         self._joined: dict[int, tuple[Listener, str]] = {}
         self._claims_in_doubt: list[tuple[int, int]] = []
-        """The worker and the number of each claim whose answer was lost."""
+        """The worker and number of each claim whose answer was lost, for `heartbeat` to undo."""
 
     @property
     def has_connected(self) -> bool:
@@ -92,15 +88,15 @@ class PostgresStore:
     def add(self, requests: Sequence[Request]) -> list[Answer]:
         new = jobs_of(requests)
         has_keys = any(job.key is not None for job in new)
+        timeout = TIMEOUT_SECONDS + len(new) / 10_000
         try:
-            with self._writing(
-                TIMEOUT_SECONDS + len(new) / 10_000, waits_for_locks=not has_keys
-            ) as tx:
+            with self._writing(timeout, waits_for_locks=not has_keys) as tx:
                 return tx.add(requests)
         except Contended as error:
             if not has_keys:
                 raise
             reason = str(error)
+        # A key is locked. Requests that name no key need not fail for that.
         is_plain = [all(job.key is None for job in jobs_of([each])) for each in requests]
         plain = list(itertools.compress(requests, is_plain))
         answers = iter(self.add(plain) if plain else ())
@@ -134,9 +130,7 @@ class PostgresStore:
         return int(total)
 
     def find(self, search: Search, caller: CallerConnection | None = None) -> list[tuple[str, int]]:
-        return [
-            (key, id) for key, id in self._search(searches.find(search), caller, plans="indexed")
-        ]
+        return self._search(searches.find(search), caller, plans="indexed")
 
     def lane_jobs(self, after: str, limit: int) -> list[Record]:
         rows = self._search(lanes.SCHEDULED_AFTER(after=after, limit=limit), None, plans="indexed")
@@ -163,7 +157,7 @@ class PostgresStore:
 
     @contextmanager
     def connect(self, use: Use) -> Iterator[Any]:
-        # A handler's claim shows that the store is ready, and a pooler may have no connection free.
+        # Migrate first. Not for a handler, whose claim did so, and whose pooler may be full.
         if use != "write" and not self.has_connected:
             self.now()
         with self.database.lend() as connection, handler_connection.used_for(use, connection):
@@ -174,27 +168,26 @@ class PostgresStore:
 
     def next_due(self, until: int) -> dict[str, int]:
         found = self.next_due_page(until, Kind.URL, MAX_QUEUES)
-        return {queue: head for queue, head in found.items() if head <= until}
+        return {queue: due_at for queue, due_at in found.items() if due_at <= until}
 
     def next_due_page(self, until: int, after: str, limit: int) -> dict[str, int]:
-        calls = (claims.NEXT_DUE(until=until, after=after, limit=limit), claims.HOLDS_AND_HINTS)
+        due_by = next_due.DUE_BY(until=until, after=after, limit=limit)
         with self.database.transaction(for_worker=True) as transaction:
-            rows, [(held, has_hints)] = transaction.read(*calls)
-        if has_hints:
-            *_, [(soonest, has_more)], rows = self.database.run(
-                *replaced.CANCEL_WAITING, *lanes.pass_turns(), calls[0], for_worker=True
-            )
+            found = transaction.read(due_by, next_due.HOLDS_AND_BACKLOGS)
+        rows, [(held, has_hints, has_replaced)] = found
+        if has_hints or has_replaced:
+            cancels = replaced.CANCEL_WAITING * has_replaced
+            *_, [(soonest, has_more)], rows = self._run(*cancels, *lanes.pass_turns(), due_by)
             self._wake_for(0 if has_more else soonest)
         return holds.unheld(dict(rows), held)
 
     def top_priorities(self, queues: Sequence[str], until: int) -> dict[str, int]:
-        call = claims.TOP_PRIORITIES(queues=texts(queues), until=until)
+        call = next_due.TOP_PRIORITIES(queues=texts(queues), until=until)
         return dict(self.database.read(call, for_worker=True))
 
     def is_held(self, queue: str, until: int) -> bool:
-        return not self.database.read(
-            claims.FIRST_UNHELD(queue=queue, until=until), for_worker=True
-        )
+        call = next_due.FIRST_UNHELD(queue=queue, until=until)
+        return not self.database.read(call, for_worker=True)
 
     def claim(self, worker: int, requests: Sequence[ClaimRequest], until: int) -> list[list[Claim]]:
         with self._claiming(worker) as (transaction, number, now):
@@ -222,7 +215,7 @@ class PostgresStore:
     def complete(self, outcomes: Sequence[Outcome]) -> int:
         stood = 0
         # Large results go in several transactions, or one might never finish within its time-out.
-        for part in jobs.in_parts(outcomes, lambda each: len(each.result or each.error or "")):
+        for part in in_parts(outcomes, lambda each: len(each.result or each.error or "")):
             try:
                 stood += self._complete(part, returns_keys=True)
             except Contended:
@@ -243,7 +236,7 @@ class PostgresStore:
 
     def put_back(self, worker: int, ids: Collection[int]) -> int:
         call = workers.PUT_BACK_SOME(worker=worker, ids=numbers(ids))
-        freed, *_ = self.database.run(call, *replaced.CANCEL_WAITING, for_worker=True)
+        freed, *_ = self._run(call, *replaced.CANCEL_WAITING)
         self._wake_for(0 if freed else None)
         return len(freed)
 
@@ -252,7 +245,7 @@ class PostgresStore:
         presence.announce(name)
         try:
             call = workers.JOIN(lease=lease, presence=name, serves=texts(serves))
-            [[(worker,)]] = self.database.run(call, for_worker=True)
+            [[(worker,)]] = self._run(call)
         except BaseException:
             presence.remove(name)
             raise
@@ -267,7 +260,7 @@ class PostgresStore:
             for statement in (workers.VOID, workers.PUT_BACK_VOID)
         ]
         beat = workers.BEAT(worker=worker, presence=self._presence(worker))
-        *_, is_registered, rows = self.database.run(*undoing, beat, workers.ALL, for_worker=True)
+        *_, is_registered, rows = self._run(*undoing, beat, workers.ALL)
         del self._claims_in_doubt[: len(in_doubt)]
         return [record for record in _worker_records(rows) if is_registered or record.id != worker]
 
@@ -279,12 +272,11 @@ class PostgresStore:
         self.database.run(call, for_worker=True)
 
     def evict(self, record: WorkerRecord) -> int | None:
-        removed, _, freed, *_ = self.database.run(
+        removed, _, freed, *_ = self._run(
             workers.EVICT(worker=record.id, beats=record.beats),
             workers.END_HANDLERS(worker=record.id),
             (workers.PUT_BACK if record.is_stopping else workers.INTERRUPT)(worker=record.id),
             *replaced.CANCEL_WAITING,
-            for_worker=True,
         )
         if not removed:
             return None
@@ -293,11 +285,10 @@ class PostgresStore:
         return len(freed)
 
     def leave(self, worker: int) -> int:
-        _, freed, *_ = self.database.run(
+        _, freed, *_ = self._run(
             workers.LEAVE(worker=worker, presence=self._presence(worker)),
             workers.PUT_BACK(worker=worker),
             *replaced.CANCEL_WAITING,
-            for_worker=True,
         )
         if worker in self._joined:
             listener, name = self._joined.pop(worker)
@@ -308,13 +299,12 @@ class PostgresStore:
         return len(freed)
 
     def prune(self, limit: int) -> Pruned:
-        _, _, *tables = self.database.run(
-            END_STUCK_SESSIONS,
+        _, _, *tables = self._run(
+            workers.END_STUCK_SESSIONS,
             replaced.FORGET_FINISHED,
             jobs.PRUNE(limit=limit),
             idempotency.PRUNE(limit=limit),
             locks.PRUNE_KEY_USES(limit=limit),
-            for_worker=True,
         )
         return Pruned.of_all(*(Pruned(*row) for [row] in tables))
 
@@ -333,11 +323,8 @@ class PostgresStore:
     @contextmanager
     def _writing(self, timeout: float, *, waits_for_locks: bool) -> Iterator[PostgresTransaction]:
         with self.database.transaction(timeout=timeout) as transaction:
-            yield (
-                tx := PostgresTransaction(
-                    self.database, transaction, waits_for_locks=waits_for_locks
-                )
-            )
+            tx = PostgresTransaction(self.database, transaction, waits_for_locks=waits_for_locks)
+            yield tx
             transaction.commit(*tx.pending)
         if tx.wakes:
             self._notifier.notify()
@@ -353,6 +340,10 @@ class PostgresStore:
             # It may have been committed, or may yet be, and nobody else frees a live worker's jobs.
             self._claims_in_doubt.append((worker, number))
             raise
+
+    def _run(self, *calls: Call) -> list[Rows]:
+        """A whole transaction on one of the worker's connections."""
+        return self.database.run(*calls, for_worker=True)
 
     def _presence(self, worker: int) -> str | None:
         return self._joined[worker][1] if worker in self._joined else None

@@ -15,14 +15,7 @@ from betimes.store.postgres.database import TIMEOUT_SECONDS, Database, EngineTra
 from betimes.store.postgres.jobs import Selection
 from betimes.store.postgres.sql import Call, Sql, numbers, texts
 from betimes.store.records import SHIFTED_AT, WAKE_WITHIN, Outcome, Record
-from betimes.store.rules.admission import (
-    Admission,
-    Answer,
-    Request,
-    idempotency_keys,
-    jobs_of,
-    keys_to_replace,
-)
+from betimes.store.rules.admission import Admission, Answer, Lookups, Request
 
 PUT_SETTING = Sql("""
 INSERT INTO betimes.settings VALUES ($name, $value) ON CONFLICT (name) DO UPDATE SET value = $value
@@ -59,25 +52,25 @@ class PostgresTransaction:
         return self._transaction.now
 
     def add(self, requests: Sequence[Request]) -> list[Answer]:
-        new, names = jobs_of(requests), idempotency_keys(requests)
-        keys = {job.key for job in new if job.key is not None}
+        wanted = Lookups(requests)
+        new, keys, names = wanted.jobs, wanted.keys, wanted.idempotency_keys
         if names:
             self.pending.append(locks.each(locks.RESPONSES, names))
         self.pending += locks.keys(keys)
-        # A job that a caller keeps must not run before it can see what that caller commits.
+        # Lock the jobs that `keep` finds, so that none runs before the caller's own writes commit.
         if kept := {job.key for job in new if self._caller and job.if_exists == "keep" and job.key}:
             self._lock(jobs.holders(kept))
-        replacing = keys_to_replace(new)
+        replacing = wanted.keys_to_replace
         unfinished = self._lock(jobs.unfinished(replacing)) if replacing else []
         known, seen, [(ids,)], shifted = self._send(
             jobs.by_keys(keys).read() if keys else None,
             idempotency.by_keys(names) if names else None,
             jobs.NEW_IDS(count=len(new)),
-            _SETTING(name=SHIFTED_AT) if any(job.lane for job in new) else None,
+            _SETTING(name=SHIFTED_AT) if wanted.has_lanes else None,
         )
         by_key = {record.key or "": record for record in starmap(Record, known)}
         if keys and self._caller and self._caller.has_snapshot:
-            self._refuse_unseen(keys)
+            self._refuse_keys_used_since_snapshot(keys)
         by_name = {response.key: response for response in starmap(StoredResponse, seen)}
         shifted_at, skew = int(shifted[0][0]) if shifted else 0, self._database.time.skew()
         admission = Admission(by_key, unfinished, by_name, ids, self.now, shifted_at, skew)
@@ -116,7 +109,10 @@ class PostgresTransaction:
         commit: Callable[..., list[Rows]] | None = None,
         returns_keys: bool = True,
     ) -> int:
-        """Given `commit`, this is the whole transaction, and takes one round trip."""
+        """Given `commit`, this is the whole transaction, and takes one round trip.
+
+        With `returns_keys`, unstarted jobs get their keys back, which needs those keys' locks.
+        """
         stood = 0
         if self._caller and self._caller.is_serializable:
             [[(stood,)]] = self._send(claims.ended(outcomes, in_place=True))
@@ -159,8 +155,8 @@ class PostgresTransaction:
     def _lock(self, selection: Selection) -> list[Record]:
         """Read jobs, and lock those that are not running.
 
-        It asks again rather than wait, because a wait that began behind a claim could go on
-        behind the job's handler.
+        It polls instead of waiting for a lock, because a wait that began behind a job's claim could
+        go on for as long as that job's handler runs.
         """
         deadline, pause = time.monotonic() + self._max_wait, 0.0005
         while True:
@@ -168,15 +164,13 @@ class PostgresTransaction:
             _, taken, rows = self._send(mark, selection.lock(), selection.read())
             locked = {id for id, _ in taken}
             if self._caller:
-                # A job that has just been claimed must not stay locked for as long as callers like.
+                # Unlock a job that has just been claimed, or its worker would wait for the caller.
                 if any(is_running for _, is_running in taken):
                     self.pending.append(_ROLLBACK_TO)
                     locked.clear()
                 self._send(_RELEASE)
             records = list(starmap(Record, rows))
-            busy = [
-                each.id for each in records if each.state != "running" and each.id not in locked
-            ]
+            busy = [job.id for job in records if job.state != "running" and job.id not in locked]
             if not busy:
                 return records
             if time.monotonic() > deadline:
@@ -186,7 +180,7 @@ class PostgresTransaction:
                 )
             time.sleep(pause := min(2 * pause, 0.02))
 
-    def _refuse_unseen(self, keys: set[str]) -> None:
+    def _refuse_keys_used_since_snapshot(self, keys: set[str]) -> None:
         [[(key,)]] = self._send(locks.UNSEEN_KEY(keys=texts(keys)))
         if key is not None:
             raise StoreBusy(

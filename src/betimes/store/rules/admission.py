@@ -1,4 +1,4 @@
-"""What a group of enqueues does, given the keys and the receipts that it names."""
+"""What a group of enqueues does, given the keys and the idempotency keys that it names."""
 
 from collections.abc import Sequence
 
@@ -10,14 +10,14 @@ from betimes.store.records import Accepted, NewJob, Record
 from betimes.store.rules import controls
 
 MAX_KEPT_BYTES = 64 << 20
-"""A short request can name large jobs, and its answer repeats them all."""
+"""With `if_exists="keep"`, a short request can name large jobs, and its answer has them all."""
 
 
 class IdempotentAdd(msgspec.Struct, frozen=True):
-    """Jobs to add only if the request has no receipt yet. Its answer is always a receipt."""
+    """Jobs to add only if the call has no stored response yet. Its answer is that response."""
 
     jobs: Sequence[NewJob]
-    once: IdempotentCall[list[Accepted]]
+    call: IdempotentCall[list[Accepted]]
 
 
 Request = Sequence[NewJob] | IdempotentAdd
@@ -34,19 +34,25 @@ def keys_to_replace(jobs: Sequence[NewJob]) -> set[str]:
     return {job.key for job in jobs if job.key is not None and job.if_exists == "replace"}
 
 
-def idempotency_keys(requests: Sequence[Request]) -> list[str]:
-    return list({each.once.key for each in requests if isinstance(each, IdempotentAdd)})
+class Lookups:
+    """What a store must read before it can admit a group of requests."""
+
+    def __init__(self, requests: Sequence[Request]) -> None:
+        self.jobs = jobs = jobs_of(requests)
+        self.keys = {job.key for job in jobs if job.key is not None}
+        self.keys_to_replace = keys_to_replace(jobs)
+        self.idempotency_keys = {r.call.key for r in requests if isinstance(r, IdempotentAdd)}
+        self.has_lanes = any(job.lane for job in jobs)
 
 
 class Admission:
     """Works out, in memory, the rows that a group of requests adds and cancels.
 
-    `known` maps each key in the group to the job that it refers to, and `receipts` each name that
-    has one. `unfinished` has the waiting and running jobs of the `keys_to_replace`. The store must
-    keep these from changing until it has written `added`, `replaced`, `replaced_running` and
-    `issued`, in that order. `ids` has one for each job, in rising order. `shifted_at` is the
-    instant of the last release that shifted jobs. `skew` is how far the store's clock is ahead of
-    the callers'.
+    `known` has the job that each key refers to, `unfinished` the waiting and running jobs of the
+    keys to replace, and `responses` those stored for the idempotency keys. The store must keep
+    these from changing until it has written `added`, `replaced`, `replaced_running` and `issued`,
+    in that order. `ids` has a rising id for each job. `shifted_at` is the instant of the last
+    release that shifted jobs, and `skew` how far the store's clock is ahead of the callers'.
     """
 
     def __init__(
@@ -69,23 +75,23 @@ class Admission:
         self._ids = ids
         self._now = now
         self._skew = skew
-        # An instant that is still to come was read from a wrong clock.
+        # A release that seems to be in the future was timed by a wrong clock, and is ignored.
         self._shifted_at = shifted_at if shifted_at <= now else 0
-        self._begun: dict[str | None, list[Record]] = {}
+        self._claimed: dict[str | None, list[Record]] = {}
         """For each key, its unfinished jobs that have been claimed, and so no longer hold it."""
         for record in unfinished:
             if not record.holds_key:
-                self._begun.setdefault(record.key, []).append(record)
+                self._claimed.setdefault(record.key, []).append(record)
 
     def admit(self, request: Request) -> Answer:
         """Take all of a request or none of it. A refusal leaves the other requests as they are."""
         if not isinstance(request, IdempotentAdd):
             return self._admit(request)
-        once = request.once
-        if once.key not in self._responses:
-            self.issued.append(once.response(self._admit(request.jobs), self._now))
-            self._responses[once.key] = self.issued[-1]
-        return self._responses[once.key]
+        call = request.call
+        if call.key not in self._responses:
+            self.issued.append(call.response(self._admit(request.jobs), self._now))
+            self._responses[call.key] = self.issued[-1]
+        return self._responses[call.key]
 
     def _admit(self, request: Sequence[NewJob]) -> list[Accepted] | BetimesError:
         used = len(self.added)
@@ -109,7 +115,7 @@ class Admission:
                 replaced.append(controls.cancel(other, self._now))
             skew = self._skew
             if job.lane is not None and job.is_delay:
-                # A call that began before a release counts from it, as the jobs ahead of it do.
+                # A delay set before a release counts from the release, as the lane's others do.
                 skew = max(skew, self._shifted_at - job.created_at)
             record = job.record(self._ids[used], skew)
             used += 1
@@ -118,8 +124,8 @@ class Admission:
                 keys[job.key] = record
         self._known.update(keys)
         self.added += [answer.record for answer in answers if answer.created]
-        for key in keys_to_replace(request) if self._begun else ():
-            for record in self._begun.pop(key, ()):
+        for key in keys_to_replace(request) if self._claimed else ():
+            for record in self._claimed.pop(key, ()):
                 if record.state == "running":
                     self.replaced_running.append(record.id)
                 else:

@@ -1,4 +1,4 @@
-"""The controls, as pure functions that a store applies to a locked record."""
+"""Controls such as cancel and pause, as pure functions that a store applies to a locked record."""
 
 from collections.abc import Callable
 
@@ -8,6 +8,10 @@ from betimes.model.errors import InvalidJob, TooLate, WrongState
 from betimes.model.job import State
 from betimes.model.times import MAX_DELAY
 from betimes.store.records import Record
+
+CHANGES = ("state", "holds_key", "due_at", "run_at", "frozen", "attempt", "started_at",
+           "finished_at", "keeps_turn", "set_at")  # fmt: skip
+"""The fields of a record that a control can change."""
 
 Control = Callable[[Record, int], Record | None]
 """From a record and the time to the changed record, or None to delete it."""

@@ -1,4 +1,4 @@
-"""A task's rate. The store keeps the last start that it gave out, so all workers share it."""
+"""A task's rate. The store keeps the latest start time given out, so all workers share it."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from betimes.model.clock import SECOND
 from betimes.store.records import Claim, ClaimRequest
 
 MAX_START_AHEAD = 3 * SECOND
-"""No worker gives out a start this far ahead, so the clock must have gone back since."""
+"""No start is given out this far ahead. If one is stored, the clock has been set back since."""
 
 
 class Rate(msgspec.Struct, frozen=True):
@@ -23,7 +23,7 @@ class Rate(msgspec.Struct, frozen=True):
         return ClaimRequest(request.queue, min(request.limit, room), request.ahead)
 
     def space(self, claims: Sequence[Claim], last: int, until: int) -> int:
-        """Give each claim its start, and return the last."""
+        """Give each claim its start time, `gap` apart, and return the last."""
         if last > until + MAX_START_AHEAD:
             last = until
         for claim in sorted(claims, key=lambda each: each.ready_at):

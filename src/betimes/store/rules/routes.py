@@ -55,7 +55,7 @@ def is_served(queue: str, served: Container[str]) -> bool:
 
 
 def home(queue: str) -> str:
-    """The queue in which a job began."""
+    """The queue in which a job began, before any isolation."""
     route = Route.of(queue)
     return Kind.TASK.queue(route.name) if route.is_task else queue
 

@@ -24,7 +24,7 @@ def copy_to(db: sqlite3.Connection, destination: Path) -> None:
                 db.backup(copy)
                 copy.execute("PRAGMA journal_mode = DELETE")
                 transfer.allow_changes(copy)
-                # No worker of the live store works on the copy, so none is worth waiting for.
+                # The live store's workers never use the copy, so nobody need wait for their leases.
                 copy.execute("UPDATE betimes_workers SET lease = 0")
                 copy.commit()
             partial.rename(destination)

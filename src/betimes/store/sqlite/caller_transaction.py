@@ -7,30 +7,31 @@ from contextlib import contextmanager, suppress
 
 from betimes.model.errors import StoreBusy
 from betimes.store.caller_connection import (
-    HAND_COMMIT,
+    MANUAL_COMMIT,
     CallerConnection,
-    elsewhere,
     not_in_transaction,
+    wrong_database,
 )
 from betimes.store.sqlite import schema
 from betimes.store.sqlite.database import Database
 from betimes.store.sqlite.handler_connection import CommitBlocker, HandlerConnection
+from betimes.store.transient_errors import sqlite_code
 
-# As an UPDATE, it makes the sqlite3 module open the transaction that it would for the caller's own.
+# Takes the write lock. Being an UPDATE, it also makes the sqlite3 module begin a transaction.
 _LOCK = "UPDATE betimes_last_id SET id = id WHERE 0"
 
 
 @contextmanager
 def read(database: Database, caller: CallerConnection) -> Iterator[CallerConnection]:
-    """The link, once it is known to lead to the store."""
+    """The caller's connection, once it is known to lead to the store."""
     try:
         if not caller.is_guarded:
             _check(database, caller)
         yield caller
     except Exception as error:
         # An ORM wraps the driver's error.
-        code = getattr(error.__cause__, "sqlite_errorcode", getattr(error, "sqlite_errorcode", 0))
-        if code & 0xFF != sqlite3.SQLITE_BUSY or isinstance(error, StoreBusy):
+        code = sqlite_code(error.__cause__) or sqlite_code(error)
+        if code != sqlite3.SQLITE_BUSY or isinstance(error, StoreBusy):
             raise
         raise StoreBusy(
             f"the connection could not get the write lock of {database.path}; roll back and try "
@@ -69,21 +70,21 @@ def guard(database: Database, caller: CallerConnection) -> Iterator[None]:
             with suppress(sqlite3.ProgrammingError):
                 driver.set_authorizer(None)
         if blocker.was_hit:
-            raise RuntimeError(HAND_COMMIT)
+            raise RuntimeError(MANUAL_COMMIT)
     try:
         driver.execute("RELEASE betimes_job")
     except sqlite3.Error:
-        raise RuntimeError(HAND_COMMIT) from None
+        raise RuntimeError(MANUAL_COMMIT) from None
 
 
 def _check(database: Database, caller: CallerConnection) -> None:
     if caller.dialect != "sqlite":
-        raise elsewhere(f"a {caller.dialect} database", str(database.path))
+        raise wrong_database(f"a {caller.dialect} database", str(database.path))
     _, _, file = caller.execute("PRAGMA database_list").fetchall()[0]
     if os.path.realpath(os.fsdecode(file)) != str(database.path):
-        raise elsewhere(os.fsdecode(file) or "a database in memory", str(database.path))
+        raise wrong_database(os.fsdecode(file) or "a database in memory", str(database.path))
     if not database.is_up_to_date() and not schema.is_current(caller, database.path):
-        # The caller may hold the write lock, so no other connection could do this.
+        # The caller may hold the write lock, so only its own connection can migrate.
         with _savepoint(caller):
             schema.migrate(caller, database.path)
 

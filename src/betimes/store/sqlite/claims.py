@@ -10,7 +10,7 @@ from betimes.store.records import CLAIM_BYTES, KEPT_FAILURES, Claim, ClaimReques
 from betimes.store.rules.rates import Rate
 from betimes.store.rules.routes import CRASHES_BEFORE_ISOLATION, Kind
 from betimes.store.sqlite import lanes, next_due, replaced
-from betimes.store.sqlite.batches import as_json, execute_rows
+from betimes.store.sqlite.sql import as_json, execute_rows, query_json
 
 SMALL_PAYLOAD = 4096
 
@@ -42,7 +42,7 @@ SET state = 'running', worker = :worker, claims = claims + 1, attempt = attempt 
 WHERE place IN (SELECT value FROM json_each(:places))
 """
 
-# The fence: an outcome counts only while the claim that it presents is the job's present one.
+# An outcome counts only if its claim is still the job's current one.
 _FENCE = """
 FROM (VALUES {rows}) WHERE place = column1 AND claims = column2 AND +worker = column3
 """
@@ -142,21 +142,20 @@ def take_at_rate(
 
 
 def _load_large_payloads(db: Executor, claims: list[Claim]) -> None:
-    """Fetch what the batch left out, and cut the batch short once it holds enough."""
+    """Fetch the payloads that `_SELECT` left out, and cut the batch short once it holds enough."""
     size = 0
     for position, claim in enumerate(claims):
         if not claim.payload:
             if size >= CLAIM_BYTES:
                 del claims[position:]
                 return
-            [(claim.payload,)] = db.execute(
-                "SELECT payload FROM betimes_jobs WHERE id = ?", (claim.id,)
-            )
+            sql = "SELECT payload FROM betimes_jobs WHERE id = ?"
+            [(claim.payload,)] = db.execute(sql, (claim.id,))
             size += len(claim.payload)
 
 
 def complete(db: Executor, outcomes: Sequence[Outcome], now: int) -> tuple[int, int | None]:
-    """Return how many outcomes stood, and the result of lowering the heads."""
+    """Return how many outcomes stood, and when to wake workers, if at all."""
     rows: dict[str, list[tuple[object, ...]]] = {_DONE: [], _FAILED: [], _RETRY: [], _UNSTARTED: []}
     done, failed, retry, unstarted = rows.values()
     waiting = []
@@ -177,16 +176,14 @@ def complete(db: Executor, outcomes: Sequence[Outcome], now: int) -> tuple[int, 
     stood = sum(execute_rows(db, sql, batch) for sql, batch in rows.items())
     if len(done) < len(outcomes):
         replaced.cancel_waiting(db, now)
-    return stood, next_due.lower(
-        db, db.execute(_SCHEDULED, (_places(waiting),))
-    ) if waiting else None
+    if not waiting:
+        return stood, None
+    return stood, next_due.lower(db, db.execute(_SCHEDULED, (_places(waiting),)))
 
 
 def claimed_by(db: Executor, worker: int) -> set[int]:
-    [(ids,)] = db.execute(
-        "SELECT json_group_array(id) FROM betimes_jobs WHERE worker = ?", (worker,)
-    )
-    return msgspec.json.decode(ids, type=set[int])
+    sql = "SELECT json_group_array(id) FROM betimes_jobs WHERE worker = ?"
+    return query_json(db, set[int], sql, (worker,))
 
 
 def count_interruption(db: Executor, worker: int) -> None:
@@ -196,7 +193,7 @@ def count_interruption(db: Executor, worker: int) -> None:
 def put_back(
     db: Executor, worker: int, now: int, ids: Collection[int] | None = None
 ) -> tuple[int, int | None]:
-    """Free a worker's jobs, or some. Return how many, and the result of lowering the heads."""
+    """Free a worker's jobs, or some. Return how many, and when to wake workers, if at all."""
     chosen = {"worker": worker, "ids": None if ids is None else as_json(ids)}
     firsts = f"SELECT queue, min(run_at) FROM betimes_jobs WHERE {_CHOSEN} GROUP BY queue"
     soonest = next_due.lower(db, db.execute(firsts, chosen))

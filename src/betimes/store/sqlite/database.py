@@ -12,31 +12,23 @@ from pathlib import Path
 from betimes.model.errors import StoreBusy, StoreError
 from betimes.store.protocol import WhileWaiting
 from betimes.store.sqlite import schema
-from betimes.store.sqlite.handler_connection import HandlerConnection, marked
-from betimes.store.sqlite.lock import FileLock
+from betimes.store.sqlite.handler_connection import HandlerConnection, raise_if_rolled_back
+from betimes.store.sqlite.locks import FileLock
 from betimes.store.sqlite.pool import Pool, PooledConnection
 from betimes.store.sqlite.wal_guard import CHECKPOINT_PAGES, WalGuard
+from betimes.store.transient_errors import is_transient, sqlite_code
 
 BUSY_TIMEOUT_SECONDS = 5.0
 POLL_INTERVAL_SECONDS = 0.02
-"""How often a writer that is kept waiting calls its `meanwhile`."""
+"""How often a writer that is kept waiting calls its `while_waiting`."""
 
 MAX_GAP_SECONDS = 0.1
-"""Between handlers' transactions. SQLite's busy handler sleeps no longer than this."""
+"""The longest pause between handlers' transactions, and between tries of SQLite's busy handler."""
 
 LARGE_BATCH = 1_000
-"""Rows. A worker changes so many at once only when it is behind."""
+"""A number of rows that a worker changes at once only when it has a backlog."""
 
 OLDEST_SQLITE = (3, 33)
-
-
-_PASSING_TROUBLE = {
-    sqlite3.SQLITE_BUSY,
-    sqlite3.SQLITE_LOCKED,
-    sqlite3.SQLITE_FULL,
-    sqlite3.SQLITE_IOERR,
-    sqlite3.SQLITE_PROTOCOL,
-}
 
 
 class Database:
@@ -52,16 +44,13 @@ class Database:
 
     @contextmanager
     def write(
-        self,
-        *,
-        synced: bool,
-        while_waiting: WhileWaiting = None,
-        pooled: PooledConnection | None = None,
+        self, *, synced: bool, while_waiting: WhileWaiting = None, for_handler: bool = False
     ) -> Iterator[sqlite3.Connection]:
         """A write transaction. With `synced`, it is on disk when the block ends."""
         if self._pool.is_disowned:
             self._check_process()
-        mutex, pooled = self._pool.writer.mutex, pooled or self._pool.writer
+        mutex = self._pool.writer.mutex
+        pooled = self._pool.handler if for_handler else self._pool.writer
         deadline = time.monotonic() + BUSY_TIMEOUT_SECONDS
         if not _wait(lambda by: mutex.acquire(timeout=_until(by)), deadline, while_waiting):
             raise self._locked()
@@ -80,15 +69,15 @@ class Database:
                     db.execute(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
                     pooled.synced = synced
                 _when_free(db, "BEGIN IMMEDIATE", deadline, while_waiting)
-                is_own_error = pooled is not self._pool.handler
+                is_own_error = not for_handler
                 changes = db.total_changes
                 yield db
                 is_own_error = True
                 is_large = not synced and db.total_changes - changes >= LARGE_BATCH
                 self._commit(pooled, db, is_large=is_large)
             except BaseException:
-                if pooled is self._pool.handler:
-                    # The error may hold a handler's cursor, and that an old snapshot.
+                if for_handler:
+                    # Close it: the error may keep a handler's cursor, and so a snapshot, alive.
                     with suppress(sqlite3.Error):
                         if pooled.db is not None:
                             pooled.db.rollback()
@@ -109,7 +98,7 @@ class Database:
     def wait_to_write(self, leaves_gap: bool) -> Iterator[None]:
         """Let this process's handlers write one at a time, with gaps between them.
 
-        The application's own writers only look for the lock now and then, and would starve.
+        Without gaps the application's own writers, which only poll for the lock, would starve.
         """
         pool = self._pool
         if not pool.handler.mutex.acquire(timeout=BUSY_TIMEOUT_SECONDS):
@@ -127,10 +116,10 @@ class Database:
 
     @contextmanager
     def lend(self, *, synced: bool) -> Iterator[sqlite3.Connection]:
-        """A transaction for users' code. Errors in the block are theirs to hear."""
+        """A transaction for users' code. Errors in the block are raised as they are."""
         with (
-            self.write(synced=synced, pooled=self._pool.handler) as db,
-            marked(db) if synced else nullcontext(),
+            self.write(synced=synced, for_handler=True) as db,
+            raise_if_rolled_back(db) if synced else nullcontext(),
         ):
             yield db
             db.row_factory, db.text_factory = None, str
@@ -154,7 +143,7 @@ class Database:
             yield db
 
     def is_up_to_date(self) -> bool:
-        """Whether the store exists in today's form. This never writes."""
+        """Whether the store exists with the latest schema. This never writes."""
         if not self.is_ready and self._has_file():
             with self.read_as_is() as db:
                 if schema.is_current(db, self.path) and _is_wal(db):
@@ -164,7 +153,7 @@ class Database:
     def guard_log(self) -> None:
         """Call before a write on a connection that is not the engine's."""
         if self.is_ready and self._guard.is_needed:
-            # With a slot, so that a fork cannot come in the middle.
+            # Holding a connection makes a fork wait until this is done.
             with self.read_as_is():
                 self._guard.ensure()
 
@@ -177,7 +166,7 @@ class Database:
 
     def close(self) -> None:
         self._pool.shut()
-        self._pool.allow()
+        self._pool.reopen()
 
     @contextmanager
     def read_as_is(self) -> Iterator[sqlite3.Connection]:
@@ -233,8 +222,8 @@ class Database:
     def _commit(self, pooled: PooledConnection, db: sqlite3.Connection, *, is_large: bool) -> None:
         """Commit, and checkpoint if the log has grown enough.
 
-        A short log's checkpoint ends before the timers that were claimed ahead have run out. It is
-        also soon reused, which halves the cost of a sync. But a large batch may fill it alone.
+        The log is kept short, so that no checkpoint lasts long enough to make a timer late. Reusing
+        it also halves the cost of a sync. A large batch could fill it alone, so gets a longer one.
         """
         pages = CHECKPOINT_PAGES * (4 if is_large else 1)
         automatic = 0 if self._guard.is_needed else pages
@@ -250,10 +239,10 @@ class Database:
             if sqlite3.sqlite_version_info < OLDEST_SQLITE:
                 raise StoreError(f"SQLite 3.33 or later is needed, not {sqlite3.sqlite_version}")
             if pooled not in self._pool.readers:
-                # Made here, because SQLite would let every user read its payloads and secret.
+                # Create the file here, because SQLite would make it readable by every user.
                 with suppress(FileExistsError):
                     os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
-            # Before `db`, because other threads compare it whenever `db` is set.
+            # Set before `db`, because other threads check `pid` whenever `db` is set.
             pooled.pid = os.getpid()
             pooled.db = sqlite3.connect(
                 self.path,
@@ -284,10 +273,9 @@ class Database:
         )
 
     def _translate(self, error: sqlite3.DatabaseError | OSError) -> StoreError:
-        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        if code == sqlite3.SQLITE_BUSY:
+        if sqlite_code(error) == sqlite3.SQLITE_BUSY:
             return self._locked()
-        if code in _PASSING_TROUBLE:
+        if isinstance(error, sqlite3.Error) and is_transient(error):
             return StoreBusy(f"the store {self.path} is failing: {error}; is its disk full?")
         if isinstance(error, FileNotFoundError):
             return StoreError(f"cannot open the store {self.path}: its folder does not exist")
@@ -303,9 +291,7 @@ def _until(deadline: float) -> float:
 
 
 def _wait(attempt: Callable[[float], bool], deadline: float, while_waiting: WhileWaiting) -> bool:
-    while (
-        while_waiting is not None and (soon := time.monotonic() + POLL_INTERVAL_SECONDS) < deadline
-    ):
+    while while_waiting and (soon := time.monotonic() + POLL_INTERVAL_SECONDS) < deadline:
         if attempt(soon):
             return True
         while_waiting()
@@ -321,8 +307,8 @@ def _when_free(
             db.execute(statement).fetchall()
             return
         except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+            if sqlite_code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
         time.sleep(0.001)
-        if while_waiting is not None and not tries % round(POLL_INTERVAL_SECONDS * 1000):
+        if while_waiting and not tries % round(POLL_INTERVAL_SECONDS * 1000):
             while_waiting()

@@ -1,4 +1,4 @@
-"""The connection that transactional handlers are lent, and the bar on their committing it."""
+"""The connection that transactional handlers are lent, and what keeps them from committing it."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -23,11 +23,11 @@ class CommitBlocker:
 
 
 class HandlerConnection(sqlite3.Connection):
-    """It keeps one bar for good, because setting one makes SQLite compile each statement anew."""
+    """It keeps one blocker for good, because setting one makes SQLite recompile every statement."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        # Neither can be set by a handler, whose transaction is already open.
+        # A handler cannot set these two itself, because its transaction is already open.
         self.execute("PRAGMA foreign_keys = ON")
         # After a rollback by hand, a write then opens a transaction instead of committing.
         self.isolation_level = "IMMEDIATE"
@@ -35,8 +35,8 @@ class HandlerConnection(sqlite3.Connection):
 
 
 @contextmanager
-def marked(db: sqlite3.Connection) -> Iterator[None]:
-    """Raise if the open transaction is rolled back during the block, as some errors do silently."""
+def raise_if_rolled_back(db: sqlite3.Connection) -> Iterator[None]:
+    """Some errors roll a transaction back silently. A temporary row's absence shows that."""
     db.execute("CREATE TEMP TABLE IF NOT EXISTS betimes_mark (id)")
     db.execute("INSERT INTO temp.betimes_mark VALUES (1)")
     yield

@@ -1,14 +1,14 @@
-"""The SQL for receipts."""
+"""The SQL for stored responses."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import starmap
 
 import msgspec
 
 from betimes.store.caller_connection import Executor
 from betimes.store.idempotency import StoredResponse
-from betimes.store.records import PAGE_BYTES, WRITE_BYTES, Pruned
-from betimes.store.sqlite.batches import as_json, execute_rows
+from betimes.store.records import WRITE_BYTES, Pruned
+from betimes.store.sqlite.sql import as_json, execute_rows
 
 _COLUMNS = ", ".join(StoredResponse.__struct_fields__)
 _ALL = f"SELECT {_COLUMNS} FROM betimes_receipts"
@@ -27,23 +27,15 @@ DELETE FROM betimes_receipts WHERE rowid IN (
 _HAS_EXPIRED = "SELECT 1 FROM betimes_receipts WHERE expires_at <= ? LIMIT 1"
 
 
-def by_keys(db: Executor, keys: Sequence[str]) -> dict[str, StoredResponse]:
+def by_keys(db: Executor, keys: Collection[str]) -> dict[str, StoredResponse]:
     if not keys:
         return {}
-    wanted = as_json(keys)
-    rows = db.execute(f"{_ALL} WHERE key IN (SELECT value FROM json_each(?))", (wanted,))
+    rows = db.execute(f"{_ALL} WHERE key IN (SELECT value FROM json_each(?))", (as_json(keys),))
     return {response.key: response for response in starmap(StoredResponse, rows)}
 
 
-def batches(db: Executor) -> Iterator[list[StoredResponse]]:
-    """All receipts, in lists of bounded size."""
-    batch, size = [], 0
-    for response in starmap(StoredResponse, db.execute(_ALL)):
-        batch.append(response)
-        if (size := size + len(response.body) + 300) > PAGE_BYTES:
-            yield batch
-            batch, size = [], 0
-    yield batch
+def read_all(db: Executor) -> Iterator[StoredResponse]:
+    return starmap(StoredResponse, db.execute(_ALL))
 
 
 def put(db: Executor, responses: Sequence[StoredResponse]) -> None:

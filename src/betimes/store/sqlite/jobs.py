@@ -2,13 +2,15 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import closing
+from operator import attrgetter
 
 import msgspec
 
 from betimes.model.job import Ref
 from betimes.store.caller_connection import Executor
 from betimes.store.records import PAGE_BYTES, WRITE_BYTES, Pruned, Record
-from betimes.store.sqlite.batches import as_json, execute_rows
+from betimes.store.rules.controls import CHANGES
+from betimes.store.sqlite.sql import as_json, execute_rows
 
 
 def _as_json(**stand_ins: str) -> str:
@@ -43,7 +45,7 @@ SELECT group_concat({_OUTLINE}, char(10))
 FROM json_each(?) AS wanted CROSS JOIN betimes_jobs AS job ON job.id = wanted.value
 """
 
-_BEGUN = f"""
+_CLAIMED_BEFORE = f"""
 SELECT group_concat({_OUTLINE}, char(10))
 FROM json_each(?) AS wanted CROSS JOIN betimes_jobs AS job INDEXED BY betimes_jobs_key_under_way
 WHERE job.key = wanted.value AND job.holds_key = 0 AND job.finished_at IS NULL
@@ -62,13 +64,9 @@ SELECT iif(EXISTS (SELECT 1 FROM betimes_jobs WHERE place = wanted), -column1, w
 FROM (SELECT *, (column7 / 1000 << 20) + column1 % (1 << 20) AS wanted FROM (VALUES {rows}))
 """
 
-_UPDATE = """
-UPDATE betimes_jobs
-SET state = column2, holds_key = column3, due_at = column4, run_at = column5, frozen = column6,
-    attempt = column7, started_at = column8, finished_at = column9, keeps_turn = column10,
-    set_at = column11
-FROM (VALUES {rows}) WHERE id = column1
-"""
+_ASSIGNMENTS = ", ".join(f"{name} = column{number}" for number, name in enumerate(CHANGES, 2))
+_UPDATE = f"UPDATE betimes_jobs SET {_ASSIGNMENTS} FROM (VALUES {{rows}}) WHERE id = column1"
+_changes_of = attrgetter("id", *("stored_state" if name == "state" else name for name in CHANGES))
 
 _COUNT_THAT_FIT = f"""
 SELECT count(*) FROM (
@@ -85,7 +83,7 @@ SELECT json_group_array(id), total(size) FROM (
 )
 """
 
-# The table is brought up to date only when jobs go, which spares each enqueue a page's write.
+# `betimes_last_id` is updated only when jobs are deleted, which spares each enqueue a page's write.
 _NEWEST = "coalesce((SELECT max(id) FROM betimes_jobs), 0)"
 _LAST_ID = f"SELECT max(id, {_NEWEST}) FROM betimes_last_id"
 _KEEP_LAST_ID = f"UPDATE betimes_last_id SET id = {_NEWEST} WHERE id < {_NEWEST}"
@@ -111,15 +109,16 @@ def by_keys(db: Executor, keys: Sequence[str]) -> dict[str, Record]:
 
 
 def outlines(db: Executor, ids: Sequence[int]) -> list[Record]:
+    """Jobs without their payloads, results and errors."""
     [(lines,)] = db.execute(_OUTLINES, (as_json(ids),))
     return _RECORD.decode_lines(lines or "")
 
 
-def begun(db: Executor, keys: Collection[str]) -> list[Record]:
-    """The outlines of these keys' unfinished jobs, but for their holders."""
+def claimed_before(db: Executor, keys: Collection[str]) -> list[Record]:
+    """Outlines of these keys' unfinished jobs that have been claimed, and so hold no key."""
     if not keys:
         return []
-    [(lines,)] = db.execute(_BEGUN, (as_json(keys),))
+    [(lines,)] = db.execute(_CLAIMED_BEFORE, (as_json(keys),))
     return _RECORD.decode_lines(lines or "")
 
 
@@ -152,23 +151,7 @@ def insert(db: Executor, records: Sequence[Record]) -> None:
 
 
 def update(db: Executor, records: Sequence[Record]) -> None:
-    rows = [
-        (
-            job.id,
-            job.stored_state,
-            job.holds_key,
-            job.due_at,
-            job.run_at,
-            job.frozen,
-            job.attempt,
-            job.started_at,
-            job.finished_at,
-            job.keeps_turn,
-            job.set_at,
-        )
-        for job in records
-    ]
-    execute_rows(db, _UPDATE, rows)
+    execute_rows(db, _UPDATE, list(map(_changes_of, records)))
 
 
 def delete(db: Executor, ids: Sequence[int]) -> None:

@@ -7,13 +7,14 @@ import msgspec
 from betimes.store.caller_connection import Executor
 from betimes.store.records import Claim
 from betimes.store.sqlite import next_due
-from betimes.store.sqlite.batches import as_json
+from betimes.store.sqlite.sql import as_json, query_json
 
 _FIRST_BEHIND = """(
     SELECT place FROM betimes_jobs INDEXED BY betimes_jobs_behind
     WHERE lane = {lane} AND state = 'behind' ORDER BY due_at, id LIMIT 1
 )"""
 
+# For each lane whose turn must pass: the job that has it, if any, and the job that is to get it.
 _MOVES = f"""
 SELECT json_group_array(json_array(head.place, next.place, next.queue, next.run_at))
 FROM json_each(?) AS wanted
@@ -28,7 +29,7 @@ WHERE head.place IS NULL OR (
 )
 """
 
-# Any error undoes the whole edit, so OR FAIL spares SQLite a journal for this statement alone.
+# Any error undoes the whole transaction, so OR FAIL spares SQLite a statement journal.
 _SET_STATE = """
 UPDATE OR FAIL betimes_jobs SET state = ? WHERE place IN (SELECT value FROM json_each(?))
 """
@@ -40,7 +41,7 @@ CROSS JOIN betimes_jobs AS next ON next.place = {_FIRST_BEHIND.format(lane="job.
 WHERE NOT job.keeps_turn AND (next.due_at, next.id) < (job.due_at, job.id)
 """
 
-# Each part's last lane bounds the page, since the rest of that part has not been looked at.
+# Two indexes are read, up to `limit` entries each. The page ends at the lane where either stops.
 _SCHEDULED_AFTER = """
 WITH parts(last) AS (
     SELECT (
@@ -65,7 +66,7 @@ _decode_moves = msgspec.json.Decoder(list[tuple[int | None, int, str, int]]).dec
 
 
 def pass_turns(db: Executor, lanes: Iterable[str | None]) -> int | None:
-    """Give each lane's turn to its first job. Returns the result of lowering the heads."""
+    """Give each lane's turn to its first job. Returns when to wake workers, if at all."""
     if not (names := {lane for lane in lanes if lane is not None}):
         return None
     [(found,)] = db.execute(_MOVES, (as_json(sorted(names)),))
@@ -78,10 +79,8 @@ def pass_turns(db: Executor, lanes: Iterable[str | None]) -> int | None:
 
 
 def scheduled_after(db: Executor, after: str, limit: int) -> list[int]:
-    [(ids,)] = db.execute(_SCHEDULED_AFTER, {"after": after, "limit": limit})
-    return msgspec.json.decode(ids, type=list[int])
+    return query_json(db, list[int], _SCHEDULED_AFTER, {"after": after, "limit": limit})
 
 
 def overtaken(db: Executor, claims: Sequence[Claim]) -> set[int]:
-    [(ids,)] = db.execute(_OVERTAKEN, (as_json([claim.place for claim in claims]),))
-    return msgspec.json.decode(ids, type=set[int])
+    return query_json(db, set[int], _OVERTAKEN, (as_json([claim.place for claim in claims]),))

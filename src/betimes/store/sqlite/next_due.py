@@ -1,4 +1,4 @@
-"""The table of each queue's first due time. Whatever schedules a job must `lower` it."""
+"""Each queue's first due time, in `betimes_heads`. Whatever schedules a job must `lower` it."""
 
 from collections.abc import Iterable, Sequence
 
@@ -6,10 +6,11 @@ import msgspec
 
 from betimes.store import holds
 from betimes.store.caller_connection import Executor
+from betimes.store.rules.batches import earliest
 from betimes.store.rules.routes import Kind
-from betimes.store.sqlite.batches import as_json, execute_rows
+from betimes.store.sqlite.sql import as_json, execute_rows
 
-# Naming every level makes SQLite seek once per level, and never scan a level's future jobs.
+# Naming every priority makes SQLite seek once for each, and never scan its future jobs.
 PRIORITIES = "(9, 8, 7, 6, 5, 4, 3, 2, 1, 0)"
 
 _LOWER = """
@@ -58,16 +59,13 @@ _TIMES = msgspec.json.Decoder(dict[str, int])
 
 
 def lower(db: Executor, scheduled: Iterable[tuple[str, int]]) -> int | None:
-    """Note jobs as (queue, run_at). If a head moved, return the earliest of their times."""
-    firsts: dict[str, int] = {}
-    for queue, run_at in scheduled:
-        if run_at <= firsts.get(queue, run_at):
-            firsts[queue] = run_at
+    """Note jobs as (queue, run_at). If a queue is now due sooner, return when to wake workers."""
+    firsts = earliest(scheduled)
     return min(firsts.values()) if execute_rows(db, _LOWER, list(firsts.items())) else None
 
 
 def refresh(db: Executor, queue: str) -> None:
-    """Make a queue's head exact, after jobs have left the queue."""
+    """Make a queue's due time exact, after jobs have left the queue."""
     [(run_at,)] = db.execute(_FIRST, (queue,))
     if run_at is None:
         db.execute("DELETE FROM betimes_heads WHERE queue = ?", (queue,))

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from betimes.store.sqlite.lock import share_like
+from betimes.store.sqlite.locks import share_like
 
 log = logging.getLogger("betimes")
 
@@ -27,12 +27,12 @@ class Notifier:
         self._listeners: dict[int, _Listener] = {}
 
     def notify(self, *, is_early: bool = False) -> None:
-        """`is_early` says that the change is in a transaction that has yet to commit."""
+        """`is_early` says that the change has yet to commit, so workers look again for a while."""
         with suppress(OSError), os.scandir(self._folder) as entries:
             for entry in entries:
                 if entry.is_file():
                     continue
-                # A dead worker refuses the open, and a full pipe means that it has been rung.
+                # A dead worker refuses the open, and a full pipe has a wake-up waiting already.
                 with suppress(OSError):
                     fd = os.open(entry.path, _WRITE_FLAGS)
                     try:

@@ -8,7 +8,7 @@ import time
 import weakref
 from contextlib import suppress
 
-from betimes.store.sqlite.lock import FileLock
+from betimes.store.sqlite.locks import FileLock
 from betimes.store.sqlite.wal_guard import WalGuard
 
 READERS = 4
@@ -24,7 +24,7 @@ class PooledConnection:
         self.db: sqlite3.Connection | None = None
         self.pid = self.inode = 0
         self.synced: bool | None = None
-        """How a writer's commits are set to end; None until it is prepared."""
+        """Whether this writer's commits are set to be synced. None until it is prepared."""
         self.checkpoint_pages: int | None = None
 
     def close(self) -> None:
@@ -48,7 +48,7 @@ class Pool:
         _living.add(weakref.ref(self, _living.discard))
 
     def shut(self, timeout: float | None = None) -> bool:
-        """Wait for this process's transactions, close everything, and keep it so until `allow`.
+        """Wait for this process's transactions, close everything, and keep it so until `reopen`.
 
         Returns False, having done nothing, if they take longer than `timeout`.
         """
@@ -57,12 +57,12 @@ class Pool:
         _close(self.all, self._lock, self._guard)
         return True
 
-    def allow(self) -> None:
+    def reopen(self) -> None:
         for pooled in self.all:
             pooled.mutex.release()
 
     def disown(self) -> None:
-        """In a child that was forked while this was open. Using it then raises, and never waits."""
+        """Call in a child that was forked while this was open, so that using it raises at once."""
         self.is_disowned = True
         self._lock.close()
         self._guard.disown()
@@ -110,7 +110,7 @@ _living: set[weakref.ref[Pool]] = set()
 _forking = threading.local()
 
 
-def _stores() -> list[Pool]:
+def _pools() -> list[Pool]:
     """In the same order for every thread, so that two forks do not wait for each other."""
     return sorted(filter(None, [ref() for ref in _living.copy()]), key=id)
 
@@ -120,18 +120,18 @@ def _before_fork() -> None:
     # asked another thread to fork. That store stays open, and the child cannot use it.
     _forking.shut = [
         pool
-        for pool in _stores()
+        for pool in _pools()
         if pool.handler_thread != threading.get_ident() and pool.shut(FORK_WAIT_SECONDS)
     ]
 
 
 def _after_fork() -> None:
     while _forking.shut:
-        _forking.shut.pop().allow()
+        _forking.shut.pop().reopen()
 
 
 def _after_fork_in_child() -> None:
-    for pool in _stores():
+    for pool in _pools():
         if pool not in _forking.shut:
             pool.disown()
     _after_fork()

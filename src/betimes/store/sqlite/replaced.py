@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from betimes.store.caller_connection import Executor
-from betimes.store.sqlite.batches import execute_rows
+from betimes.store.sqlite.sql import execute_rows
 
 _CANCEL = """
 UPDATE betimes_jobs

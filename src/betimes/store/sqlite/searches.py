@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-import msgspec
 from msgspec.structs import asdict, replace
 
 from betimes.store.caller_connection import Executor
@@ -11,11 +10,13 @@ from betimes.store.filters import ERRED_AT, IS_RETRYING, Filter, FullFilter, Sea
 from betimes.store.records import Record, state_in
 from betimes.store.rules.routes import Kind
 from betimes.store.sqlite import jobs
+from betimes.store.sqlite.sql import query_json
 from betimes.store.stats import Matches
 
 SCAN_ROWS = 2_000
 """How many jobs, or entries of an index, it is cheap to read."""
 
+# States that few jobs are in, so that their own index is narrower than a task's.
 _FEW = ("running", "paused", "failed", "cancelled")
 
 # No UTF-8 text holds the byte FF, so this range is exactly the keys with the prefix.
@@ -60,7 +61,7 @@ def find(db: Executor, search: Search) -> list[tuple[str, int]]:
     )
     key, index, onward = "''", "", "id > :id ORDER BY id"
     if search.is_by_key:
-        # With the prefix as a second lower bound, each batch might start from that.
+        # Given the prefix as a second lower bound, SQLite might start every batch from there.
         where = replace(where, key_prefix=None)
         key, index = "key", "INDEXED BY betimes_jobs_key"
         onward = "(key, id) > (:after, :id) AND key < :key_prefix || x'ff' ORDER BY key, id"
@@ -71,12 +72,11 @@ def find(db: Executor, search: Search) -> list[tuple[str, int]]:
         LIMIT :limit
     )"""
     bounds = {"after": search.key, "id": search.id, "newest": search.newest, "limit": search.limit}
-    [(found,)] = db.execute(sql, _values(FullFilter.of(search.where)) | bounds)
-    return msgspec.json.decode(found, type=list[tuple[str, int]])
+    return query_json(db, list[tuple[str, int]], sql, _values(FullFilter.of(search.where)) | bounds)
 
 
 def _newest(db: Executor, where: FullFilter, values: dict[str, Any]) -> list[int]:
-    """Common matches are soon met by walking the ids, and rare ones by sorting an index of them."""
+    """The newest matching ids: by walking back if matches are common, else by sorting them all."""
     condition = f"{_condition(where)} AND id < :before"
     if not (choices := list(_unordered_indexes(where))):
         return _ids(db, f"SELECT id FROM betimes_jobs WHERE {condition}", values)
@@ -113,7 +113,7 @@ def _walk(db: Executor, where: FullFilter, values: dict[str, Any]) -> list[int]:
 
 
 def _unordered_indexes(where: FullFilter) -> Iterator[list[str]]:
-    """Sets of parts of indexes. Each holds every match, and none is in order of id."""
+    """Ways to read every match from indexes, each as a list of FROM clauses. None is by id."""
 
     def part(index: str, condition: str) -> str:
         return f"FROM betimes_jobs INDEXED BY betimes_jobs_{index} WHERE {condition}"
@@ -141,35 +141,27 @@ def _unordered_indexes(where: FullFilter) -> Iterator[list[str]]:
 
 def _ids(db: Executor, select: str, values: dict[str, Any]) -> list[int]:
     sql = f"SELECT json_group_array(id) FROM ({select} ORDER BY id DESC LIMIT :limit)"
-    [(found,)] = db.execute(sql, values)
-    return sorted(msgspec.json.decode(found, type=list[int]), reverse=True)
+    return sorted(query_json(db, list[int], sql, values), reverse=True)
 
 
 def _condition(where: FullFilter) -> str:
-    terms = ["1"]
-    if where.key is not None:
-        terms.append("key = :key")
-    if where.key_prefix is not None:
-        terms.append(_HAS_PREFIX)
-    if where.task is not None:
-        # A plus keeps SQLite off the index of tasks, where another is likely to be narrower.
-        has_narrower = where.key or where.lane or where.state in _FEW
-        terms.append(f"{'+' * bool(has_narrower)}task = :task")
-    if where.lane is not None:
-        terms.append("lane = :lane")
-    if where.queues is not None:
-        terms.append(f"+{_in_queues(where)}")
-    if where.error_prefix is not None:
-        terms.append("substr(error, 1, length(:error_prefix)) = :error_prefix")
-    if where.erred_by is not None:
-        terms.append(f"{ERRED_AT} <= :erred_by")
+    # A plus keeps SQLite off a column's index, where another is likely to be narrower.
+    has_narrower = where.key or where.lane or where.state in _FEW
+    by_field = {
+        "key": "key = :key",
+        "key_prefix": _HAS_PREFIX,
+        "task": f"{'+' * bool(has_narrower)}task = :task",
+        "lane": "lane = :lane",
+        "queues": f"+{_in_queues(where)}",
+        "error_prefix": "substr(error, 1, length(:error_prefix)) = :error_prefix",
+        "erred_by": f"{ERRED_AT} <= :erred_by",
+    }
+    terms = [term for field, term in by_field.items() if getattr(where, field) is not None]
     if where.is_retrying:
         terms.append(IS_RETRYING)
-    elif where.state == "running":
-        terms.append("worker > 0")
     elif where.state is not None:
-        terms.append(state_in([where.state]))
-    return " AND ".join(terms)
+        terms.append("worker > 0" if where.state == "running" else state_in([where.state]))
+    return " AND ".join(terms) or "1"
 
 
 def _in_queues(where: FullFilter) -> str:

@@ -1,26 +1,16 @@
-"""The figures on SQLite."""
+"""The SQL for statistics."""
 
 from collections.abc import Mapping, Sequence
 from itertools import starmap
 
-import msgspec
-
+from betimes.store import stats
 from betimes.store.filters import IS_RETRYING, FullFilter
 from betimes.store.records import MAX_ID
 from betimes.store.sqlite import searches
-from betimes.store.sqlite.batches import as_json, execute_rows
 from betimes.store.sqlite.database import Database
 from betimes.store.sqlite.next_due import PRIORITIES
-from betimes.store.stats import (
-    DUE,
-    ERROR_START,
-    ERRORS_PER_TASK,
-    MAX_ERRORS,
-    CountBucket,
-    Matches,
-    Retries,
-    Tally,
-)
+from betimes.store.sqlite.sql import as_json, execute_rows, query_json
+from betimes.store.stats import DUE, CountBucket, Matches, Retries, Tally
 
 _ADD = """
 INSERT INTO betimes_tallies
@@ -73,7 +63,7 @@ other AS (
     UNION ALL SELECT queue, state, 0, run_at, id FROM betimes_jobs INDEXED BY betimes_jobs_stopped
     WHERE state = 'failed' OR state = 'paused'
 ),
-pile(queue, state, bar, count, first_at, first_id) AS (
+bucket(queue, state, bar, count, first_at, first_id) AS (
     SELECT queue, 'scheduled', bar, (
         SELECT count(*) {_LEVEL} AND run_at > iif(bar = {DUE}, -1, :now + bar * :step)
             AND run_at <= iif(bar = :bars, {MAX_ID}, :now + (bar + 1) * :step)
@@ -81,7 +71,7 @@ pile(queue, state, bar, count, first_at, first_id) AS (
     FROM span AS level CROSS JOIN bars WHERE bar BETWEEN {_bar("first_at")} AND {_bar("last_at")}
     UNION ALL SELECT queue, state, bar, count(*), min(run_at), id FROM other GROUP BY 1, 2, 3
 )
-SELECT json_group_array(json_array(queue, state, bar, count, first_at, first_id)) FROM pile
+SELECT json_group_array(json_array(queue, state, bar, count, first_at, first_id)) FROM bucket
 """
 
 _RETRYING = f"betimes_jobs INDEXED BY betimes_jobs_retrying WHERE {IS_RETRYING}"
@@ -101,10 +91,10 @@ WITH RECURSIVE tasks(name) AS (
 )
 SELECT json_group_array(json_array(queue, start, jobs)) FROM (
     SELECT queue, start, count(*) AS jobs FROM (
-        SELECT queue, substr(coalesce(error, ''), 1, {ERROR_START}) AS start
+        SELECT queue, substr(coalesce(error, ''), 1, {stats.ERROR_START}) AS start
         FROM tasks CROSS JOIN betimes_jobs WHERE place IN (
-            SELECT place FROM {_RETRYING} AND task = name ORDER BY id LIMIT {ERRORS_PER_TASK}
-        ) LIMIT {MAX_ERRORS}
+            SELECT place FROM {_RETRYING} AND task = name ORDER BY id LIMIT {stats.ERRORS_PER_TASK}
+        ) LIMIT {stats.MAX_ERRORS}
     ) GROUP BY queue, start
 )
 """
@@ -125,20 +115,18 @@ class SqliteStats:
 
     def statuses(self) -> dict[int, str]:
         with self._database.read() as db:
-            [(found,)] = db.execute(_STATUSES)
-        return msgspec.json.decode(found, type=dict[int, str])
+            return query_json(db, dict[int, str], _STATUSES)
 
     def tallies(self, step: int) -> list[Tally]:
         with self._database.read() as db:
-            [(found,)] = db.execute(_TALLIES, (step,))
-        return msgspec.json.decode(found, type=list[Tally])
+            return query_json(db, list[Tally], _TALLIES, (step,))
 
     def census(self, now: int, step: int, bars: int) -> list[CountBucket]:
         with self._database.snapshot() as db:
-            [(found,)] = db.execute(_CENSUS, {"now": now, "step": step, "bars": bars})
-        return [
-            bucket for bucket in msgspec.json.decode(found, type=list[CountBucket]) if bucket.count
-        ]
+            values = {"now": now, "step": step, "bars": bars}
+            return [
+                each for each in query_json(db, list[CountBucket], _CENSUS, values) if each.count
+            ]
 
     def retries(self) -> list[Retries]:
         with self._database.snapshot() as db:
@@ -146,8 +134,7 @@ class SqliteStats:
 
     def errors(self) -> list[tuple[str, str, int]]:
         with self._database.read() as db:
-            [(found,)] = db.execute(_ERRORS)
-        return msgspec.json.decode(found, type=list[tuple[str, str, int]])
+            return query_json(db, list[tuple[str, str, int]], _ERRORS)
 
     def matches(self, where: FullFilter, most: int) -> Matches:
         with self._database.snapshot() as db:

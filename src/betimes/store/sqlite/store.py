@@ -43,6 +43,7 @@ from betimes.store.sqlite import (
 )
 from betimes.store.sqlite.database import Database
 from betimes.store.sqlite.notifier import Notifier
+from betimes.store.sqlite.sql import query_json
 from betimes.store.sqlite.stats import SqliteStats
 from betimes.store.sqlite.transaction import SqliteTransaction
 from betimes.store.stats import Stats
@@ -238,8 +239,9 @@ class SqliteStore:
 
     def settings(self) -> dict[str, str]:
         with self.database.read() as db:
-            [(values,)] = db.execute("SELECT json_group_object(name, value) FROM betimes_settings")
-        return msgspec.json.decode(values, type=dict[str, str])
+            return query_json(
+                db, dict[str, str], "SELECT json_group_object(name, value) FROM betimes_settings"
+            )
 
     def set_test_clock(self, clock: Clock | None) -> None:
         self.clock = clock or self._own_clock

@@ -7,14 +7,7 @@ from betimes.store import holds
 from betimes.store.caller_connection import Executor
 from betimes.store.idempotency import StoredResponse
 from betimes.store.records import SHIFTED_AT, Outcome, Record
-from betimes.store.rules.admission import (
-    Admission,
-    Answer,
-    Request,
-    idempotency_keys,
-    jobs_of,
-    keys_to_replace,
-)
+from betimes.store.rules.admission import Admission, Answer, Lookups, Request
 from betimes.store.sqlite import claims, idempotency, jobs, lanes, next_due, replaced
 
 
@@ -26,15 +19,15 @@ class SqliteTransaction:
         self._db = db
 
     def add(self, requests: Sequence[Request]) -> list[Answer]:
-        db, new = self._db, jobs_of(requests)
+        db, wanted = self._db, Lookups(requests)
         first = jobs.next_id(db)
         admission = Admission(
-            jobs.by_keys(db, list({job.key for job in new if job.key is not None})),
-            jobs.begun(db, keys_to_replace(new)),
-            idempotency.by_keys(db, idempotency_keys(requests)),
-            range(first, first + len(new)),
+            jobs.by_keys(db, list(wanted.keys)),
+            jobs.claimed_before(db, wanted.keys_to_replace),
+            idempotency.by_keys(db, wanted.idempotency_keys),
+            range(first, first + len(wanted.jobs)),
             self.now,
-            int(self.setting(SHIFTED_AT) or 0) if any(job.lane for job in new) else 0,
+            int(self.setting(SHIFTED_AT) or 0) if wanted.has_lanes else 0,
         )
         answers = [admission.admit(request) for request in requests]
         jobs.insert(db, admission.added)
@@ -62,13 +55,13 @@ class SqliteTransaction:
     def delete(self, records: Sequence[Record]) -> None:
         if records:
             jobs.delete(self._db, [record.id for record in records])
-            self._note(lanes.pass_turns(self._db, [record.lane for record in records]))
+            self._wake_at(lanes.pass_turns(self._db, [record.lane for record in records]))
             self._refresh(records)
 
     def complete(self, outcomes: Sequence[Outcome]) -> int:
         stood, soonest = claims.complete(self._db, outcomes, self.now)
-        self._note(soonest)
-        self._note(lanes.pass_turns(self._db, [end.claim.lane for end in outcomes]))
+        self._wake_at(soonest)
+        self._wake_at(lanes.pass_turns(self._db, [end.claim.lane for end in outcomes]))
         return stood
 
     def stored_response(self, key: str) -> StoredResponse | None:
@@ -87,19 +80,19 @@ class SqliteTransaction:
             return
         self._db.execute("DELETE FROM betimes_settings WHERE name = ?", (name,))
         if name.startswith(holds.PREFIX):
-            self._note(self.now)
+            self._wake_at(self.now)
 
     def _note_changes(self, records: Sequence[Record]) -> None:
         if names := [record.lane for record in records if record.lane is not None]:
-            self._note(lanes.pass_turns(self._db, names))
+            self._wake_at(lanes.pass_turns(self._db, names))
             records = [record for record in records if record.stored_state != "behind"]
         claimable = [(each.queue, each.run_at) for each in records if each.state == "scheduled"]
-        self._note(next_due.lower(self._db, claimable))
+        self._wake_at(next_due.lower(self._db, claimable))
 
     def _refresh(self, records: Sequence[Record]) -> None:
         for queue in {record.queue for record in records}:
             next_due.refresh(self._db, queue)
 
-    def _note(self, run_at: int | None) -> None:
+    def _wake_at(self, run_at: int | None) -> None:
         if run_at is not None and (self.soonest is None or run_at < self.soonest):
             self.soonest = run_at

@@ -1,4 +1,4 @@
-"""Closing a store to changes for good, because its jobs are moving to another.
+"""Making a store read-only for good, because its jobs are moving to another.
 
 Triggers do it, so that it also binds the programs that have the file open already.
 """

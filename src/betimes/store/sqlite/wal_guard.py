@@ -15,7 +15,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from betimes.store.sqlite.lock import FileLock
+from betimes.store.sqlite.locks import FileLock
+from betimes.store.transient_errors import sqlite_code
 
 POLL_SECONDS = 0.02
 
@@ -30,7 +31,7 @@ the readers to finish: for `READER_WAIT_SECONDS` at first, and for longer each t
 """
 
 BLOCKED_SAMPLES = 10
-"""How often, a millisecond apart, a foreign checkpoint must be seen waiting to be given way."""
+"""The pin moves for another program's checkpoint once that is seen waiting for this many ms."""
 
 
 def has_bug(version: tuple[int, ...]) -> bool:
@@ -44,12 +45,12 @@ class WalGuard:
     def __init__(self, path: Path) -> None:
         self.is_needed = has_bug(sqlite3.sqlite_version_info)
         self._path = path
-        self._role = FileLock(path, "guard")
+        self._pin_lock = FileLock(path, "guard")
         self._mutex = threading.Lock()
         self._pin: _Pin | None = None
         self._thread: threading.Thread | None = None
         self._stopped = threading.Event()
-        self._tended_at = 0.0
+        self._checked_at = 0.0
 
     def ensure(self) -> None:
         """Call before a write, once the file is in WAL mode. Some process then holds the pin."""
@@ -63,14 +64,14 @@ class WalGuard:
                     self._thread.start()
 
     def after_write(self, pages: int) -> None:
-        """Call with the engine's lock. A busy writer leaves the thread few chances to get it.
+        """Checkpoint if the log has grown by `pages`. Call while holding the engine's lock.
 
-        It checkpoints if the log has grown by `pages`.
+        Writers do this themselves, because a busy one leaves the thread few chances at the lock.
         """
-        is_due = self._pin is not None and time.monotonic() - self._tended_at >= POLL_SECONDS / 4
+        is_due = self._pin is not None and time.monotonic() - self._checked_at >= POLL_SECONDS / 4
         if is_due and self._mutex.acquire(blocking=False):
             try:
-                self._tend(pages, has_engine_lock=True)
+                self._maintain(pages, has_engine_lock=True)
             finally:
                 self._mutex.release()
 
@@ -83,35 +84,35 @@ class WalGuard:
                 thread.join()
 
     def disown(self) -> None:
-        """In a forked child, which must not keep its parent's role alive."""
-        self._role.close()
+        """Call in a forked child, which must not keep its parent's locks alive."""
+        self._pin_lock.close()
         if self._pin is not None:
             self._pin.engine_lock.close()
         self._thread, self.is_needed = None, False
 
     def _take_if_free(self) -> None:
-        if self._pin is None and self._role.acquire(deadline=0):
+        if self._pin is None and self._pin_lock.acquire(deadline=0):
             try:
                 self._pin = _Pin(self._path)
             except BaseException:
-                self._role.release()
+                self._pin_lock.release()
                 raise
 
-    def _tend(self, pages: int, *, has_engine_lock: bool) -> None:
-        # Writers meet the same trouble, such as a full disk, and report it to their callers.
+    def _maintain(self, pages: int, *, has_engine_lock: bool) -> None:
+        # Writers meet the same errors, such as a full disk, and report them to their callers.
         with suppress(sqlite3.Error, OSError):
             self._take_if_free()
             if self._pin is not None:
-                self._pin.tend(pages, has_engine_lock)
-        self._tended_at = time.monotonic()
+                self._pin.maintain(pages, has_engine_lock)
+        self._checked_at = time.monotonic()
 
     def _run(self) -> None:
         while not self._stopped.wait(POLL_SECONDS):
-            if time.monotonic() - self._tended_at >= POLL_SECONDS:
+            if time.monotonic() - self._checked_at >= POLL_SECONDS:
                 with self._mutex:
-                    self._tend(CHECKPOINT_PAGES, has_engine_lock=False)
+                    self._maintain(CHECKPOINT_PAGES, has_engine_lock=False)
         with self._mutex:
-            self._role.close()
+            self._pin_lock.close()
             if self._pin is not None:
                 self._pin.close()
             self._pin = self._thread = None
@@ -129,11 +130,11 @@ class _Pin:
         """The log's length at the last checkpoint, and how many of its pages were then copied."""
         self._wait_at = LONG_LOG_PAGES
 
-    def tend(self, pages: int, has_engine_lock: bool) -> None:
+    def maintain(self, pages: int, has_engine_lock: bool) -> None:
         # An error may have left either connection in the wrong state.
         _begin_read(self._reader)
         self._spare.rollback()
-        # An answer proves that no checkpoint is still under way from before the last restart.
+        # If this is not busy, no checkpoint is still under way from before the log's last restart.
         is_busy, length, copied = _checkpoint(self._spare)
         if is_busy:
             return self._give_way()
@@ -205,7 +206,7 @@ class _Pin:
         try:
             self._spare.execute("BEGIN IMMEDIATE")
         except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
+            if sqlite_code(error) != sqlite3.SQLITE_BUSY:
                 raise
         return self._spare.in_transaction
 

@@ -7,10 +7,13 @@ milliseconds a row, so rows go in as one VALUES list and come out as one JSON ar
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 from itertools import chain
+from typing import TypeVar
 
 import msgspec
 
-from betimes.store.caller_connection import Executor
+from betimes.store.caller_connection import Executor, Values
+
+T = TypeVar("T")
 
 
 def execute_rows(db: Executor, sql: str, rows: Sequence[Sequence[object]]) -> int:
@@ -28,6 +31,12 @@ def execute_rows(db: Executor, sql: str, rows: Sequence[Sequence[object]]) -> in
 def as_json(values: Collection[object]) -> str:
     """A parameter for `json_each`."""
     return msgspec.json.encode(values).decode()
+
+
+def query_json(db: Executor, kind: type[T], sql: str, values: Values = ()) -> T:
+    """Run a query whose one value is JSON, and decode that."""
+    [(text,)] = db.execute(sql, values)
+    return msgspec.json.decode(text, type=kind)
 
 
 @lru_cache(maxsize=256)
