@@ -138,10 +138,10 @@ def crash_fails_neighbours() -> None:
 @mutant
 def consumes_unserved() -> None:
     @_around(SqliteStore, "heartbeat")
-    def _(beat: Any, store: SqliteStore, worker: int) -> Any:
+    def _(heartbeat: Any, store: SqliteStore, worker: int) -> Any:
         with suppress(StoreError), store.database.write(synced=False) as db:
             db.execute("UPDATE betimes_jobs SET state = 'failed' WHERE task = 'orphan'")
-        return beat(store, worker)
+        return heartbeat(store, worker)
 
 
 @mutant
@@ -181,8 +181,8 @@ def skips_ticks() -> None:
 @mutant
 def ignores_rates() -> None:
     @_around(SqliteStore, "claim_at_rate")
-    def _(claim: Any, store: SqliteStore, worker: int, want: Any, until: int, rate: Rate) -> Any:
-        return claim(store, worker, want, until, replace(rate, gap=1))
+    def _(claim: Any, store: SqliteStore, worker: int, request: Any, until: int, rate: Rate) -> Any:
+        return claim(store, worker, request, until, replace(rate, gap=1))
 
 
 @mutant

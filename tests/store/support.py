@@ -36,8 +36,8 @@ def ids(things):
     return [thing.id for thing in things]
 
 
-def peer(store, worker):
-    return next(peer for peer in store.workers() if peer.id == worker)
+def worker_record(store, worker):
+    return next(each for each in store.workers() if each.id == worker)
 
 
 def load(fixture, db):

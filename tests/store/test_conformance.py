@@ -11,7 +11,7 @@ from betimes.store import Filter, IdempotentAdd, IdempotentCall, Outcome
 from betimes.store.apply import change, change_once, update_setting
 from betimes.store.records import Pruned
 from betimes.store.rules import controls
-from tests.store.support import FAR, NOW, add, claim, ids, job, peer
+from tests.store.support import FAR, NOW, add, claim, ids, job, worker_record
 
 
 def test_a_job_comes_back_as_it_was_stored(store, connect):
@@ -175,7 +175,7 @@ def test_a_stale_claim_changes_nothing(store, join, kind):
     [id] = add(store, job())
     old, new = join(), join()
     [stale] = claim(store, old)
-    assert store.evict(peer(store, old)) == 1
+    assert store.evict(worker_record(store, old)) == 1
     for reclaims in (False, True):
         if reclaims:
             assert claim(store, old) == []
@@ -205,10 +205,10 @@ def test_a_job_handed_back_is_as_it_was_unless_its_key_has_moved_on(store, worke
     assert store.get("moved").id == newer
 
 
-def test_a_worker_that_has_beaten_since_is_not_evicted(store, worker):
+def test_a_worker_that_has_had_a_heartbeat_since_is_not_evicted(store, worker):
     add(store, job())
     claim(store, worker)
-    seen = peer(store, worker)
+    seen = worker_record(store, worker)
     assert [each.beats for each in store.heartbeat(worker)] == [seen.beats + 1]
     assert store.evict(seen) is None
     assert store.count(Filter(state="running")) == 1
@@ -228,7 +228,7 @@ def test_a_tasks_job_that_is_interrupted_twice_moves_to_a_queue_of_its_own(store
         assert (taken.id, taken.interruptions) == (id, interruptions)
         assert taken.is_isolated == (queue == "alone:a")
         assert ids(claim(store, worker, queue="url:http://a:80")) == [hook]
-        store.evict(peer(store, worker)) if is_crash else store.leave(worker)
+        store.evict(worker_record(store, worker)) if is_crash else store.leave(worker)
     assert (store.get(id).queue, store.get(id).attempt) == ("alone:a", 0)
 
 
@@ -287,27 +287,31 @@ def test_pruning_takes_only_done_and_cancelled_jobs_past_their_time(store, worke
     assert ids(store.page(Filter(), FAR, 10)[0]) == [waiting, longer, failed]
 
 
-def once(key):
+def idempotent(key):
     return IdempotentCall(
         key, b"\0digest", lambda result, now: (200, repr(result).encode() + b"\0\xff")
     )
 
 
-def test_a_named_request_takes_effect_once_among_racing_handles(store, connect):
+def test_an_idempotent_request_takes_effect_once_among_racing_handles(store, connect):
     def send(_):
         return connect().add(
-            [IdempotentAdd([job()], once("a")), [job()], IdempotentAdd([job()], once("a"))]
+            [
+                IdempotentAdd([job()], idempotent("a")),
+                [job()],
+                IdempotentAdd([job()], idempotent("a")),
+            ]
         )
 
     with ThreadPoolExecutor(4) as pool:
         answers = list(pool.map(send, range(8)))
-    assert {receipt for answer in answers for receipt in answer[::2]} == {
+    assert {response for answer in answers for response in answer[::2]} == {
         store.stored_response("a")
     }
     assert store.count(Filter()) == 9 and store.stored_response("a").digest == b"\0digest"
 
 
-def test_a_receipt_and_its_effect_are_stored_together_or_not_at_all(store):
+def test_a_stored_response_and_its_effect_are_stored_together_or_not_at_all(store):
     [id] = add(store, job(60))
     broken = IdempotentCall("a", b"", lambda result, now: 1 / 0)
     with pytest.raises(ZeroDivisionError):
@@ -315,13 +319,13 @@ def test_a_receipt_and_its_effect_are_stored_together_or_not_at_all(store):
     with pytest.raises(ZeroDivisionError):
         store.add([IdempotentAdd([job()], broken)])
     assert store.stored_response("a") is None and store.count(Filter(state="scheduled")) == 1
-    first = change_once(store, id, controls.shift(SECOND), once("a"))
-    assert change_once(store, id, controls.shift(SECOND), once("a")) == first
+    first = change_once(store, id, controls.shift(SECOND), idempotent("a"))
+    assert change_once(store, id, controls.shift(SECOND), idempotent("a")) == first
     assert store.get(id).due_at == NOW + 61 * SECOND
 
 
-def test_a_receipt_is_kept_for_a_day(store, time):
-    assert change_once(store, 1, controls.cancel, once("a")).expires_at == NOW + DAY
+def test_a_stored_response_is_kept_for_a_day(store, time):
+    assert change_once(store, 1, controls.cancel, idempotent("a")).expires_at == NOW + DAY
     time.advance(86_399)
     assert store.prune(10).count == 0
     time.advance(1)
@@ -370,7 +374,7 @@ def test_pruning_takes_few_large_jobs_at_a_time(store, worker):
     assert [store.prune(100) for _ in range(3)] == [Pruned(9, True)] * 2 + [Pruned(2, False)]
 
 
-def test_pruning_takes_few_large_receipts_at_a_time(store, time):
+def test_pruning_takes_few_large_stored_responses_at_a_time(store, time):
     store.add(
         [
             IdempotentAdd([], IdempotentCall(f"{n}", b"", lambda *_: (200, bytes(3_000_000))))
@@ -402,7 +406,7 @@ def test_a_job_that_is_replaced_while_it_runs_never_begins_again(store, join, en
     # The replacement may be gone by the time that the old job ends.
     change(store, add(store, job(key="k", if_exists="replace"))[0], controls.delete)
     {
-        "evicted": lambda: store.evict(peer(store, worker)),
+        "evicted": lambda: store.evict(worker_record(store, worker)),
         "left": lambda: store.leave(worker),
         "put back": lambda: store.put_back(worker, [old]),
     }.get(end, lambda: store.complete([Outcome(running, end, NOW, NOW, retry_at=NOW)]))()
@@ -412,7 +416,7 @@ def test_a_job_that_is_replaced_while_it_runs_never_begins_again(store, join, en
     assert ids(claim(store, join())) == [follower]
 
 
-def test_a_retry_for_the_stores_own_trouble_spends_no_attempt(store, worker):
+def test_a_retry_for_the_stores_own_failure_spends_no_attempt(store, worker):
     add(store, job())
     store.complete([Outcome(claim(store, worker)[0], "retry", retry_at=NOW, spends_attempt=False)])
     assert claim(store, worker)[0].attempt == 1

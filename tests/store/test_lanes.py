@@ -10,7 +10,7 @@ from betimes.model.clock import SECOND
 from betimes.store import ClaimRequest, Filter, Outcome, Rate
 from betimes.store.apply import change
 from betimes.store.rules import controls
-from tests.store.support import FAR, NOW, add, ids, job, peer
+from tests.store.support import FAR, NOW, add, ids, job, worker_record
 from tests.store.support import claim as take
 from tests.support.connections import connect as driver
 
@@ -53,7 +53,7 @@ def test_a_job_that_was_claimed_ahead_gives_way_to_one_that_is_due_sooner(store,
     worker = join()
     for lane, give_up in {
         "a": lambda claims: store.complete([Outcome(each, "unstarted") for each in claims]),
-        "b": lambda claims: store.evict(peer(store, worker)),
+        "b": lambda claims: store.evict(worker_record(store, worker)),
     }.items():
         [first] = add(store, job(1, lane=lane))
         ahead = claim(store, worker, ahead=9, within=2)
@@ -111,7 +111,9 @@ def test_workers_share_a_rate_and_idle_time_earns_no_burst(store, connect, join,
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_no_mix_of_claims_crashes_and_controls_hides_a_job_or_doubles_a_turn(store, join, seed):
+def test_no_mix_of_claims_crashes_and_controls_hides_a_job_or_gives_a_lane_two_first_jobs(
+    store, join, seed
+):
     chance, worker, held = random.Random(seed), join(), []
     queues = ["task:a", "task:b"]
     for _ in range(200):
@@ -133,13 +135,13 @@ def test_no_mix_of_claims_crashes_and_controls_hides_a_job_or_doubles_a_turn(sto
             kind = chance.choice(["done", "failed", "retry", "unstarted"])
             store.complete([Outcome(held.pop(chance.randrange(len(held))), kind, retry_at=later)])
         elif roll >= 0.95:
-            store.evict(peer(store, worker))
+            store.evict(worker_record(store, worker))
             worker = join()
-        records, heads = store.page(Filter(), FAR, 1000)[0], store.next_due(FAR)
+        records, due_times = store.page(Filter(), FAR, 1000)[0], store.next_due(FAR)
         running = [each.lane for each in records if each.state == "running" and each.lane]
         assert len(running) == len(set(running))
         for record in sorted(records, key=lambda each: (not each.keeps_turn, each.due_at, each.id)):
             if record.state == "scheduled" and record.lane not in running:
-                assert heads[record.queue] <= record.run_at
+                assert due_times[record.queue] <= record.run_at
                 running += [record.lane] * bool(record.lane)
             assert not record.holds_key or store.get(record.key) == record

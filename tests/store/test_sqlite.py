@@ -210,9 +210,9 @@ def test_the_work_of_each_operation_does_not_grow_with_the_store(still):
 
     def steps():
         counted = []
-        for slot in store.database._pool.all:
-            if slot.db is not None:
-                slot.db.set_progress_handler(lambda: counted.append(1), 10)
+        for pooled in store.database._pool.all:
+            if pooled.db is not None:
+                pooled.db.set_progress_handler(lambda: counted.append(1), 10)
         noop.using(key="hot", if_exists="replace", priority=0).enqueue()
         [claims] = store.claim(worker, [ClaimRequest("task:noop", 4, 4)], store.clock.now() + 1)
         kinds = ("done", "failed", "retry", "unstarted")
@@ -244,7 +244,7 @@ def test_the_work_of_each_operation_does_not_grow_with_the_store(still):
     store.leave(worker)
 
 
-def test_jobs_that_want_the_same_place_are_both_kept_and_run(app, tmp_path, work):
+def test_jobs_whose_places_collide_are_both_kept_and_run(app, tmp_path, work):
     task = app.task(name="t")(lambda n: n).using(at=app.now())
     first = task.enqueue(1)
     sql(tmp_path / "betimes.db", f"UPDATE betimes_last_id SET id = {2**20}")

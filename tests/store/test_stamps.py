@@ -29,7 +29,7 @@ def test_only_jobs_that_no_earlier_release_can_have_delivered_are_stamped(db, ol
 
     app.jobs.retry("failed")
     assert stamps() == [False, not old]
-    for peer in old:
-        store.evict(peer)
+    for record in old:
+        store.evict(record)
     assert stamps() == [False, not old, True]
     store.leave(worker), app.close()

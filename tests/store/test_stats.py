@@ -101,7 +101,7 @@ def erring(store, worker):
 
 
 @pytest.mark.parametrize("window", [5, 1000])
-def test_lists_counts_and_sweeps_agree_on_what_matches(store, erring, monkeypatch, window):
+def test_lists_counts_and_bulk_updates_agree_on_what_matches(store, erring, monkeypatch, window):
     monkeypatch.setattr("betimes.store.sqlite.searches.SCAN_ROWS", window)
     states = [("scheduled", True), ("scheduled", False), ("failed", False), (None, False)]
     for (state, is_retrying), queues, task, (error, erred_by) in product(

@@ -111,9 +111,9 @@ def test_http_on_sqlite_is_answered_after_the_sync(site):
     assert server.post("/v1/jobs/pause", {"id": 1}).status == 200
     assert_synced_first(trace, "-wal", "paused", says("HTTP/1.1 200", "paused"))
 
-    headers = {"Idempotency-Key": "mark-receipt"}
+    headers = {"Idempotency-Key": "mark-response"}
     assert server.post("/v1/jobs/cancel", {"id": 2}, headers=headers).status == 200
-    assert_synced_first(trace, "-wal", "mark-receipt", says("HTTP/1.1 200", "cancelled"))
+    assert_synced_first(trace, "-wal", "mark-response", says("HTTP/1.1 200", "cancelled"))
 
 
 def test_a_hit_on_sqlite_is_answered_after_the_sync(site):
