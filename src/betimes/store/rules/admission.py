@@ -40,7 +40,7 @@ class Lookups:
     def __init__(self, requests: Sequence[Request]) -> None:
         self.jobs = jobs = jobs_of(requests)
         self.keys = {job.key for job in jobs if job.key is not None}
-        self.keys_to_replace = keys_to_replace(jobs)
+        self.keys_to_replace = keys_to_replace(jobs) if self.keys else set()
         self.idempotency_keys = {r.call.key for r in requests if isinstance(r, IdempotentAdd)}
         self.has_lanes = any(job.lane for job in jobs)
 
