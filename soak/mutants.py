@@ -16,7 +16,7 @@ from betimes.store import NewJob, Rate, apply, holds, shifting
 from betimes.store.bulk_update import BulkUpdate
 from betimes.store.rules import controls
 from betimes.store.rules.admission import Admission
-from betimes.store.sqlite import claims, next_due
+from betimes.store.sqlite import claims, next_due, workers
 from betimes.store.sqlite.store import SqliteStore
 from betimes.tasks.cron import Schedule
 from betimes.webhooks import signing
@@ -45,10 +45,10 @@ def _around(owner: object, name: str) -> Callable[[Callable[..., Any]], None]:
     return lambda new: setattr(owner, name, lambda *args, **named: new(original, *args, **named))
 
 
-def _rewrite(statement: str, old: str, new: str) -> None:
-    text = getattr(claims, statement)
+def _rewrite(module: object, statement: str, old: str, new: str) -> None:
+    text = getattr(module, statement)
     assert old in text, f"{statement} has changed, and this mutant must follow it"
-    setattr(claims, statement, text.replace(old, new))
+    setattr(module, statement, text.replace(old, new))
 
 
 @mutant
@@ -71,7 +71,7 @@ def fires_early() -> None:
 
 @mutant
 def newest_first() -> None:
-    _rewrite("_SELECT", "priority DESC, run_at, id", "priority DESC, run_at DESC, id")
+    _rewrite(claims, "_SELECT", "priority DESC, run_at, id", "priority DESC, run_at DESC, id")
 
 
 @mutant
@@ -100,7 +100,7 @@ def cancel_lies() -> None:
 
 @mutant
 def no_fence() -> None:
-    _rewrite("_DONE", "AND claims = column2 AND +worker = column3", "")
+    _rewrite(claims, "_DONE", "AND claims = column2 AND +worker = column3", "")
 
 
 @mutant
@@ -132,7 +132,7 @@ def one_queue() -> None:
 
 @mutant
 def crash_fails_neighbours() -> None:
-    _rewrite("_PUT_BACK", "state = 'scheduled'", "state = 'failed'")
+    _rewrite(workers, "_PUT_BACK", "state = 'scheduled'", "state = 'failed'")
 
 
 @mutant

@@ -1,6 +1,6 @@
-"""The SQL for workers: taking jobs, recording how they ended, and putting them back."""
+"""The SQL for workers: taking jobs, and recording how they ended."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import msgspec
 
@@ -8,9 +8,8 @@ from betimes.store import holds
 from betimes.store.caller_connection import Executor
 from betimes.store.records import CLAIM_BYTES, KEPT_FAILURES, Claim, ClaimRequest, Outcome
 from betimes.store.rules.rates import Rate
-from betimes.store.rules.routes import CRASHES_BEFORE_ISOLATION, Kind
-from betimes.store.sqlite import lanes, next_due, replaced
-from betimes.store.sqlite.sql import as_json, execute_rows, query_json
+from betimes.store.sqlite import next_due, replaced
+from betimes.store.sqlite.sql import as_json, execute_rows
 
 SMALL_PAYLOAD = 4096
 
@@ -70,7 +69,7 @@ SET state = 'scheduled', run_at = column7, keeps_turn = 1, attempt = attempt - c
 {_SET_ERROR} {_FENCE}
 """
 
-_UNCLAIM = """
+UNCLAIM = """
 state = 'scheduled', worker = NULL, attempt = attempt - 1,
 started_at = iif(attempt = 1, NULL, started_at)
 """
@@ -78,26 +77,11 @@ started_at = iif(attempt = 1, NULL, started_at)
 # A job that never started gets its key back, unless a newer job has used the key meanwhile.
 _UNSTARTED = f"""
 UPDATE betimes_jobs
-SET {_UNCLAIM}, holds_key = column4 AND NOT EXISTS (
+SET {UNCLAIM}, holds_key = column4 AND NOT EXISTS (
     SELECT 1 FROM betimes_jobs AS newer
     WHERE newer.key = betimes_jobs.key AND newer.id > betimes_jobs.id
 )
 {_FENCE}
-"""
-
-_CHOSEN = "worker = :worker AND (:ids IS NULL OR +id IN (SELECT value FROM json_each(:ids)))"
-
-_PUT_BACK = f"UPDATE betimes_jobs SET {_UNCLAIM}, set_at = run_at WHERE {_CHOSEN}"
-
-_INTERRUPT = f"""
-UPDATE betimes_jobs
-SET interruptions = interruptions + 1,
-    queue = iif(
-        interruptions + 1 >= {CRASHES_BEFORE_ISOLATION} AND queue = '{Kind.TASK}' || task,
-        '{Kind.ISOLATED}' || task,
-        queue
-    )
-WHERE worker = ?
 """
 
 _SCHEDULED = """
@@ -179,30 +163,6 @@ def complete(db: Executor, outcomes: Sequence[Outcome], now: int) -> tuple[int, 
     if not waiting:
         return stood, None
     return stood, next_due.lower(db, db.execute(_SCHEDULED, (_places(waiting),)))
-
-
-def claimed_by(db: Executor, worker: int) -> set[int]:
-    sql = "SELECT json_group_array(id) FROM betimes_jobs WHERE worker = ?"
-    return query_json(db, set[int], sql, (worker,))
-
-
-def count_interruption(db: Executor, worker: int) -> None:
-    db.execute(_INTERRUPT, (worker,))
-
-
-def put_back(
-    db: Executor, worker: int, now: int, ids: Collection[int] | None = None
-) -> tuple[int, int | None]:
-    """Free a worker's jobs, or some. Return how many, and when to wake workers, if at all."""
-    chosen = {"worker": worker, "ids": None if ids is None else as_json(ids)}
-    firsts = f"SELECT queue, min(run_at) FROM betimes_jobs WHERE {_CHOSEN} GROUP BY queue"
-    soonest = next_due.lower(db, db.execute(firsts, chosen))
-    names = db.execute(f"SELECT lane FROM betimes_jobs WHERE {_CHOSEN} GROUP BY 1", chosen)
-    waiting = [lane for (lane,) in names]
-    freed = db.execute(_PUT_BACK, chosen).rowcount
-    replaced.cancel_waiting(db, now)
-    lanes.pass_turns(db, waiting)
-    return freed, soonest
 
 
 def _places(claims: Sequence[Claim]) -> str:

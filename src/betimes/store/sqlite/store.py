@@ -17,7 +17,6 @@ from betimes.store.idempotency import StoredResponse
 from betimes.store.protocol import Transaction, Use, WhileWaiting
 from betimes.store.records import (
     MAX_QUEUES,
-    STOPPING_BEATS,
     WAKE_WITHIN,
     Claim,
     ClaimRequest,
@@ -40,13 +39,16 @@ from betimes.store.sqlite import (
     replaced,
     schema,
     searches,
+    workers,
 )
 from betimes.store.sqlite.database import Database
 from betimes.store.sqlite.notifier import Notifier
-from betimes.store.sqlite.sql import query_json
+from betimes.store.sqlite.sql import as_json, query_json
 from betimes.store.sqlite.stats import SqliteStats
 from betimes.store.sqlite.transaction import SqliteTransaction
 from betimes.store.stats import Stats
+
+_SETTINGS = "SELECT json_group_object(name, value) FROM betimes_settings"
 
 
 class SqliteStore:
@@ -171,20 +173,18 @@ class SqliteStore:
 
     def claimed_by(self, worker: int) -> set[int]:
         with self.database.read() as db:
-            return claims.claimed_by(db, worker)
+            return query_json(db, set[int], workers.CLAIMED, (worker,))
 
     def put_back(self, worker: int, ids: Collection[int]) -> int:
         with self.database.write(synced=False) as db:
-            freed, soonest = claims.put_back(db, worker, self.clock.now(), ids)
+            freed, soonest = workers.put_back(db, worker, self.clock.now(), ids)
         self._wake_for(soonest)
         return freed
 
     def join(self, lease: int, serves: Sequence[str], wake: Callable[[], None]) -> int:
         with self.database.write(synced=False) as db:
-            worker = db.execute(
-                "INSERT INTO betimes_workers (lease, serves, format) VALUES (?, ?, ?)",
-                (lease, msgspec.json.encode(serves).decode(), schema.MIGRATIONS.latest),
-            ).lastrowid
+            values = (lease, as_json(serves), schema.MIGRATIONS.latest)
+            worker = db.execute(workers.JOIN, values).lastrowid
             assert worker is not None
             # Before the commit, so that nobody sees this worker while its pipe has no reader.
             self._notifier.remove(worker)
@@ -193,7 +193,7 @@ class SqliteStore:
 
     def heartbeat(self, worker: int) -> list[WorkerRecord]:
         with self.database.write(synced=False) as db:
-            db.execute("UPDATE betimes_workers SET beats = beats + 1 WHERE id = ?", (worker,))
+            db.execute(workers.BEAT, (worker,))
             return self._worker_records(db)
 
     def workers(self) -> list[WorkerRecord]:
@@ -202,28 +202,23 @@ class SqliteStore:
 
     def mark_stopping(self, worker: int) -> None:
         with self.database.write(synced=False) as db:
-            db.execute(
-                f"UPDATE betimes_workers SET beats = {STOPPING_BEATS} WHERE id = ?", [worker]
-            )
+            db.execute(workers.MARK_STOPPING, (worker,))
 
     def evict(self, record: WorkerRecord) -> int | None:
         with self.database.write(synced=False) as db:
-            removed = db.execute(
-                "DELETE FROM betimes_workers WHERE id = ? AND beats = ?", (record.id, record.beats)
-            )
-            if not removed.rowcount:
+            if not db.execute(workers.EVICT, (record.id, record.beats)).rowcount:
                 return None
             if not record.is_stopping:
-                claims.count_interruption(db, record.id)
-            freed, soonest = claims.put_back(db, record.id, self.clock.now())
+                db.execute(workers.INTERRUPT, (record.id,))
+            freed, soonest = workers.put_back(db, record.id, self.clock.now())
         self._notifier.remove(record.id)
         self._wake_for(soonest)
         return freed
 
     def leave(self, worker: int) -> int:
         with self.database.write(synced=False) as db:
-            db.execute("DELETE FROM betimes_workers WHERE id = ?", (worker,))
-            freed, soonest = claims.put_back(db, worker, self.clock.now())
+            db.execute(workers.LEAVE, (worker,))
+            freed, soonest = workers.put_back(db, worker, self.clock.now())
         self._notifier.remove(worker)
         self._wake_for(soonest)
         return freed
@@ -239,9 +234,7 @@ class SqliteStore:
 
     def settings(self) -> dict[str, str]:
         with self.database.read() as db:
-            return query_json(
-                db, dict[str, str], "SELECT json_group_object(name, value) FROM betimes_settings"
-            )
+            return query_json(db, dict[str, str], _SETTINGS)
 
     def set_test_clock(self, clock: Clock | None) -> None:
         self.clock = clock or self._own_clock
@@ -260,19 +253,13 @@ class SqliteStore:
         self.database.close()
 
     def _reading(self, caller: CallerConnection | None) -> AbstractContextManager[Executor]:
-        return (
-            self.database.read()
-            if caller is None
-            else caller_transaction.read(self.database, caller)
-        )
+        return caller_transaction.read(self.database, caller) if caller else self.database.read()
 
     def _worker_records(self, db: Connection) -> list[WorkerRecord]:
-        rows = db.execute("SELECT id, beats, lease, serves FROM betimes_workers").fetchall()
+        has_exited = self._notifier.has_exited
         return [
-            WorkerRecord(
-                id, beats, lease, msgspec.json.decode(serves), self._notifier.has_exited(id)
-            )
-            for id, beats, lease, serves in rows
+            WorkerRecord(id, beats, lease, msgspec.json.decode(serves), has_exited(id))
+            for id, beats, lease, serves in db.execute(workers.ALL).fetchall()
         ]
 
     def _wake_for(self, run_at: int | None, *, is_early: bool = False) -> None:
