@@ -50,8 +50,10 @@ def test_a_round_that_finds_no_room_does_a_bounded_amount_of_work(either, work, 
         work(either)
         eventually(lambda: either.jobs.count(state="running") == 4)
         eventually(lambda: len(rounds) > 20)
-    assert max(each.count("tidy") for each in rounds) == 1
-    assert max(each.count("get") for each in rounds) <= 10 + 4
+        # Once the ports close, deliveries end and rounds do find room.
+        while_full = list(rounds)
+    assert max(each.count("tidy") for each in while_full) == 1
+    assert max(each.count("get") for each in while_full) <= 10 + 4
 
 
 def test_a_busy_origin_is_seen_in_every_round_until_it_runs_dry(either, monkeypatch):
