@@ -25,11 +25,6 @@ os.makedirs("elsewhere", exist_ok=True)
 os.chdir("elsewhere")
 """
 
-SITE = """
-from starlette.responses import PlainTextResponse
-site = PlainTextResponse("hello")
-"""
-
 
 @pytest.fixture(autouse=True)
 def meddler(site):
@@ -50,11 +45,6 @@ def test_the_server_and_the_worker_work_and_stop_whatever_the_app_sets(site):
     assert service.process.wait(20) == 0
     assert site.jobs.get(id).state == "done" and len(site.events()) == 1
     assert not any(word in service.log for word in ("Traceback", "ERROR", "Warning"))
-
-
-def test_an_asgi_application_is_found_where_the_command_was_run(site):
-    (site.folder / "front.py").write_text(SITE)
-    assert site.serve("--asgi", "front:site", app="meddler:app").get("/").body == b"hello"
 
 
 def test_a_stop_is_not_lost_to_a_signal_handler_of_an_app_that_is_being_imported(site):

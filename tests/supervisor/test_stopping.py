@@ -75,6 +75,7 @@ def test_a_handlers_subprocess_does_not_outlive_a_crash(site, victim):
 
 
 @pytest.mark.parametrize("task", ["start_daemon", "fork_and_stay"])
+@on_both_stores
 def test_a_daemon_and_the_scripts_own_processes_are_left_and_hold_nothing_up(site, task):
     script = f'sleep 600 & echo $! > sibling; exec "$0" -m betimes worker {TROUBLESOME} --grace 0'
     service = site.start("sh", "-c", script, sys.executable).ready()
@@ -104,7 +105,7 @@ def test_sigterm_to_every_process_and_again_from_a_wrapper_is_one_graceful_stop(
     eventually(lambda: not is_alive(server))
     (site.folder / "open").touch()
     assert service.process.wait(20) == 0
-    assert {(site.jobs.get(job.id).state) for job in jobs} == {"done"}
+    assert {site.jobs.get(job.id).state for job in jobs} == {"done"}
     assert len(site.events()) == 2 and "ERROR" not in service.log
 
 
@@ -131,6 +132,7 @@ def test_a_handler_can_be_debugged_on_the_terminal_even_across_a_stall(site):
         os.write(ours, b"next\n")
         eventually(lambda: prompts() == 2)
         os.write(ours, b"answer = 42\ncontinue\n")
+        # From Python 3.13, pdb stops one line earlier.
         assert site.jobs.wait(job.id, timeout=20).result in (42, 43)
         os.write(ours, b"\x03")
         assert service.process.wait(20) == 0

@@ -22,7 +22,7 @@ class Lease:
         self, store: Store, seconds: float, serves: Sequence[str], wake: Callable[[], None]
     ) -> None:
         self.worker = 0
-        self.has_watched = False
+        self.has_checked_others = False
         """Whether the jobs of workers that had exited before this one began have been freed."""
         self.interval = seconds / HEARTBEATS_PER_LEASE
         self._store = store
@@ -32,7 +32,7 @@ class Lease:
         self._wake = wake
         self._is_marked_stopping = False
         self._valid_until = float("-inf")
-        self._watched_at = self._monotonic()
+        self._checked_at = self._monotonic()
         self._silent_seconds: dict[tuple[int, int], float] = {}
 
     def covers(self, worker: int) -> bool:
@@ -43,8 +43,8 @@ class Lease:
     def renew(self) -> None:
         while True:
             began = self._monotonic()
-            peers = self._store.heartbeat(self.worker)
-            if any(peer.id == self.worker for peer in peers):
+            records = self._store.heartbeat(self.worker)
+            if any(record.id == self.worker for record in records):
                 break
             if self.worker:
                 log.warning("this worker lost its lease, and its jobs have gone to other workers")
@@ -55,9 +55,9 @@ class Lease:
         self._valid_until = began + 0.8 * self._seconds
         if had_lapsed:
             self._wake()
-        self._watch([peer for peer in peers if peer.id != self.worker])
-        if not self.has_watched:
-            self.has_watched = True
+        self._evict_lost([record for record in records if record.id != self.worker])
+        if not self.has_checked_others:
+            self.has_checked_others = True
             self._wake()
 
     def mark_stopping(self) -> None:
@@ -73,20 +73,20 @@ class Lease:
         self.worker = 0
         return held
 
-    def _watch(self, peers: list[WorkerRecord]) -> None:
+    def _evict_lost(self, others: list[WorkerRecord]) -> None:
         now = self._monotonic()
         # A long gap means that this worker was itself paused or locked out, and so may the others
         # have been. It counts for no more than an ordinary gap.
-        gap = min(now - self._watched_at, 2 * self.interval)
-        self._watched_at = now
+        gap = min(now - self._checked_at, 2 * self.interval)
+        self._checked_at = now
         self._silent_seconds = {
-            (peer.id, peer.beats): self._silent_seconds.get((peer.id, peer.beats), -gap) + gap
-            for peer in peers
+            (other.id, other.beats): self._silent_seconds.get((other.id, other.beats), -gap) + gap
+            for other in others
         }
-        for peer in peers:
+        for other in others:
             is_lost = (
-                peer.exited or self._silent_seconds[peer.id, peer.beats] >= peer.lease / SECOND
+                other.exited or self._silent_seconds[other.id, other.beats] >= other.lease / SECOND
             )
-            if is_lost and (freed := self._store.evict(peer)):
-                how = "has stopped" if peer.is_stopping else "is gone"
-                log.warning("worker %d %s; its %d jobs will run again", peer.id, how, freed)
+            if is_lost and (freed := self._store.evict(other)):
+                how = "has stopped" if other.is_stopping else "is gone"
+                log.warning("worker %d %s; its %d jobs will run again", other.id, how, freed)

@@ -106,10 +106,7 @@ class Worker:
         )
         steps: list[tuple[str, Callable[[], float]]] = [
             ("heartbeat", self._renew_lease),
-            *[
-                ("gil", partial(self._note_running, seconds))
-                for seconds in WATCHER_INTERVALS_SECONDS
-            ],
+            *[("gil", partial(self._note_running, each)) for each in WATCHER_INTERVALS_SECONDS],
             ("pruning", partial(periodic.prune, self._store)),
             ("watching", partial(periodic.warn_of_unserved, self._store, self._lease, set())),
             ("reporting", reporter.step),
@@ -180,7 +177,7 @@ class Worker:
         return pause
 
     def _is_drained(self, claim_loop: ClaimLoop) -> bool:
-        if not self._lease.has_watched or not claim_loop.has_nothing_due():
+        if not self._lease.has_checked_others or not claim_loop.has_nothing_due():
             return False
         self._cron.step()
         return claim_loop.has_nothing_due()
