@@ -4,10 +4,12 @@ import os
 import socket
 import sys
 from contextlib import nullcontext
+from dataclasses import replace
 
 import pytest
 
 from betimes import Pipeline
+from betimes.pipeline.backends.process.environment import Environment
 from tests.pipeline.support import run_script
 
 CHANGING = """
@@ -86,6 +88,12 @@ def test_a_run_may_begin_in_a_deleted_folder_and_with_a_default_socket_timeout(
     assert result == 1 and os.path.isdir(folder)
 
 
+def test_a_stage_may_be_given_the_folder_in_which_its_owner_began(tmp_path):
+    [stage] = Pipeline().map(lambda _: os.getcwd(), mode="process").stages
+    pipeline = Pipeline.of([replace(stage, environment=Environment.now(tmp_path))])
+    assert list(pipeline.stream([0])) == [str(tmp_path)]
+
+
 def test_a_process_gets_the_interpreters_options(site):
     script = """
         import betimes, sys
@@ -159,7 +167,7 @@ def test_a_fork_of_the_caller_that_exits_leaves_the_run_alone(site):
             fork()
         print(len(pids), len(set(pids)))
     """
-    assert run_script(site, script, "-W", "error::ResourceWarning") == ("6 1\n", "")
+    assert run_script(site, script, "-Werror", "-Wignore:This process") == ("6 1\n", "")
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

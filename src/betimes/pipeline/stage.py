@@ -6,7 +6,10 @@ from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
+
+if TYPE_CHECKING:
+    from betimes.pipeline.backends.process.environment import Environment
 
 Seconds = float | timedelta
 Mode = Literal["thread", "async", "process"] | Executor
@@ -42,6 +45,8 @@ class Stage:
     on_error: OnError = "raise"
     size: int = 1
     within: float | None = None
+    environment: "Environment | None" = None
+    """What the stage's processes start with, if not what holds when the run begins."""
     gate: Callable[[Any], Any] | None = None
     """On a durable pipeline's first stage: turns an input into the item, just before the call.
 

@@ -139,7 +139,7 @@ def _worker_factory(
 
         is_filter = stage.kind == "filter"
         packed = PackedFunction(stage.function, stage.setup, is_filter=is_filter, is_shared=False)
-        spawn = partial(Process, exit_timeout, Environment.now())
+        spawn = partial(Process, exit_timeout, stage.environment or Environment.now())
         return (lambda number: ProcessWorker(state, number, packed, spawn)), _nothing
     if stage.mode == "async":
         from betimes.pipeline.backends.coroutine import CoroutineWorker
