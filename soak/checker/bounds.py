@@ -4,13 +4,13 @@ import math
 
 from soak.checker.facts import Facts, Findings
 
-MOST_GROWTH = 0.5
+MAX_GROWTH = 0.5
 """As a share of the bytes that were added. Caches fill, but they do not keep pace."""
 
-MOST_LATE = 3.0
+MAX_LATE = 3.0
 """Seconds, for a job that is due behind 30 s or more of other queues' work."""
 
-LONGEST_LOG = 128 << 20
+MAX_LOG = 128 << 20
 """Bytes in SQLite's write-ahead log. It must grow for as long as a reader is frozen."""
 
 _DOOMED = ("crash", "dead", "forbidden", "flop", "tick-failing")
@@ -18,12 +18,12 @@ _DOOMED = ("crash", "dead", "forbidden", "flop", "tick-failing")
 
 def memory_is_flat(facts: Facts) -> Findings:
     for sample in facts.of["memory"]:
-        if (grown := sample["after"] - sample["before"]) > MOST_GROWTH * sample["load"]:
+        if (grown := sample["after"] - sample["before"]) > MAX_GROWTH * sample["load"]:
             yield "memory", f"{sample['of']} grew by {grown:,} bytes for {sample['load']:,}"
 
 
 def the_log_is_bounded(facts: Facts) -> Findings:
-    if (size := max((each["size"] for each in facts.of["log"]), default=0)) > LONGEST_LOG:
+    if (size := max((each["size"] for each in facts.of["log"]), default=0)) > MAX_LOG:
         yield "long-log", f"the write-ahead log grew to {size:,} bytes"
 
 
@@ -32,7 +32,7 @@ def trouble_is_contained(facts: Facts) -> Findings:
     for job in facts.jobs:
         if job.name in bystanders:
             first = min((start["at"] for start in job.starts), default=math.inf)
-            if (late := first - max(job.earliest, job.enqueue["at"])) > MOST_LATE:
+            if (late := first - max(job.earliest, job.enqueue["at"])) > MAX_LATE:
                 yield "delayed", f"{job.name} started {late:.1f} s late, behind other queues"
         if job.state == "failed" and job.task not in (*_DOOMED, "orphan"):
             yield "neighbour-failed", f"{job.name} failed: {job.rows[0]['error']}"

@@ -46,6 +46,8 @@ class App:
         self.client = Client(db, clock or Clock())
         self._tasks: dict[str, BaseTask[...]] = {}
         self._by_any_name: dict[str, BaseTask[...]] = {}
+        self._task_modules: dict[str, None] = {}
+        """What a new process must import to get every task, in order."""
         self.tasks: Mapping[str, BaseTask[...]] = MappingProxyType(self._tasks)
         self.jobs = Jobs(self.client)
         self.ajobs = AsyncJobs(self.jobs)
@@ -132,6 +134,8 @@ class App:
         for each in added:
             self._tasks[each.name] = each
             self._by_any_name |= dict.fromkeys(each.names, each)
+        if module := pickling.importing_module():
+            self._task_modules[module] = None
         return task
 
     def task_for(self, name: str) -> BaseTask[...] | None:
@@ -139,7 +143,7 @@ class App:
         return self._by_any_name.get(name)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return pickling.load_app, (*pickling.find(self), self.db)
+        return pickling.load_app, (*pickling.find(self), self.db, list(self._task_modules))
 
     def enqueue_many(
         self, prepared: Iterable[PreparedJob], *, connection: Connection = None

@@ -21,7 +21,7 @@ from betimes.store.rules.routes import task_queues
 from betimes.store.serving import served_by_workers
 from betimes.tasks.task import BaseTask, BatchTask
 from betimes.worker.maintenance.cron import CronScheduler
-from betimes.worker.maintenance.periodic import PRUNE_BATCH
+from betimes.worker.maintenance.pruner import PRUNE_BATCH
 
 __all__ = ["VirtualClock", "clock"]
 

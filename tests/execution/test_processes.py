@@ -105,3 +105,16 @@ def test_a_size_is_read_as_people_write_it(text, megabytes):
 def test_a_size_that_makes_no_sense_is_refused(text):
     with pytest.raises(ValueError, match="such as 512MB"):
         parse_memory(text)
+
+
+def test_a_process_finds_tasks_that_are_defined_outside_the_apps_module(site):
+    sources = {
+        "base": "from betimes import App\napp = App()",
+        "mail": "from base import app\napp.task(name='send', timeout=60)(lambda: 'sent')",
+        "main": "from base import app\nimport mail",
+    }
+    for name, source in sources.items():
+        (site.folder / f"{name}.py").write_text(source)
+    site.worker(app="main:app")
+    job = site.jobs.wait(site.add("send", attempts=1).id, timeout=60)
+    assert (job.result, job.error) == ("sent", None)

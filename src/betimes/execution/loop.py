@@ -5,9 +5,10 @@ import logging
 import threading
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from betimes.pipeline.runtime.loops import Loop, LoopThread
+from betimes.pipeline.runtime.waiters import ThreadWaiter
 
 T = TypeVar("T")
 
@@ -39,17 +40,7 @@ class TaskLoop:
     def wait_for(self, work: Awaitable[T]) -> T:
         """From another thread: await something on the loop, in the calling thread's context."""
 
-        async def guarded() -> tuple[Any, BaseException | None]:
-            # Caught inside the task, since asyncio treats some exceptions as fatal to the loop.
-            try:
-                return await work, None
-            except BaseException as error:
-                return None, error
-
-        result: T
-        result, error = asyncio.run_coroutine_threadsafe(guarded(), self.get().loop).result()
-        if error is not None:
-            raise error
+        result: T = self.get().run(work, ThreadWaiter(), lambda: False)
         return result
 
     def close(self) -> None:

@@ -1,5 +1,6 @@
 """A job of a durable pipeline, on its way through the stages."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,7 +13,7 @@ from betimes.execution.outcome import in_stage
 from betimes.execution.values import arguments_of, result_of
 from betimes.pipeline.runtime.tickets import Failure
 from betimes.pipeline.service import PipelineService
-from betimes.pipeline.stage import Stage
+from betimes.pipeline.stage import Stage, is_async
 from betimes.store import Claim
 from betimes.tasks.task import PipelineTask
 
@@ -48,8 +49,10 @@ def start_stages(
     loop: TaskLoop,
     on_idle: Callable[[], object] | None = None,
 ) -> PipelineService[JobTicket]:
-    is_async = any(stage.mode == "async" for stage in stages)
-    return PipelineService(stages, gate, loop.get() if is_async else None, on_idle)
+    needs_loop = any(
+        stage.mode == "async" or is_async(inspect.unwrap(stage.function)) for stage in stages
+    )
+    return PipelineService(stages, gate, loop.get() if needs_loop else None, on_idle)
 
 
 def run_one(

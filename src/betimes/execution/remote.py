@@ -9,6 +9,7 @@ from typing import Any
 from betimes.execution.loop import TaskLoop
 from betimes.execution.task_call import TaskCall
 from betimes.store import Claim
+from betimes.tasks.pickling import load_task
 
 CallByName = Callable[[str], TaskCall]
 
@@ -17,7 +18,7 @@ CallByName = Callable[[str], TaskCall]
 def setup(app: Any) -> Iterator[tuple[CallByName, str]]:
     """The app has been imported by the time that it arrives here."""
     with closing(TaskLoop()) as loop:
-        yield cache(lambda name: TaskCall(app.tasks[name], loop)), os.getcwd()
+        yield cache(lambda name: TaskCall(load_task(app, name), loop)), os.getcwd()
 
 
 def call(request: tuple[str, Sequence[Claim]], state: tuple[CallByName, str]) -> str | None:

@@ -14,6 +14,7 @@ from betimes.execution.loop import TaskLoop
 from betimes.execution.outcome import Rules, outcome_of
 from betimes.execution.values import arguments_of, result_of, watch_for_dropped_calls
 from betimes.pipeline import forks
+from betimes.pipeline.awaiter import awaited, caught, unwrap
 from betimes.pipeline.runtime.loops import within
 from betimes.store import Claim
 from betimes.tasks.task import BaseTask, BatchTask, PipelineTask, Task
@@ -45,7 +46,8 @@ class TaskCall:
     async def acall(self, claims: Sequence[Claim]) -> str | None:
         """Run an async task. Await this in an asyncio task that has an empty context."""
         current_attempt.set(attempt := Attempt(claims, self._is_batch))
-        value = await within(self._task.spec.timeout, _awaited(self._invoke(attempt)))
+        if inspect.isawaitable(value := self._invoke(attempt)):
+            value = unwrap(await caught(within(self._task.spec.timeout, awaited(value))))
         return result_of(attempt, value)
 
     def _on_loop(self, claims: Sequence[Claim]) -> str | None:
@@ -58,7 +60,7 @@ class TaskCall:
             return None
         if inspect.isawaitable(value):
             # A plain decorator around an `async def` gives its coroutine.
-            value = self._loop.wait_for(_awaited(value))
+            value = self._loop.wait_for(awaited(value))
         return result_of(attempt, value)
 
     def _in_transaction(self, claims: Sequence[Claim]) -> None:
@@ -88,18 +90,3 @@ class TaskCall:
         if forks.pid != pid:
             forks.end_forked_child(None)
         return value
-
-
-async def _awaited(value: Any) -> Any:
-    """Also await a coroutine that is the result, as when a decorator forgets an `await`."""
-    pid = forks.pid
-    try:
-        if inspect.isawaitable(value):
-            value = await value
-        while inspect.iscoroutine(value):
-            value = await value
-    except BaseException as error:
-        forks.end_if_forked(pid, error)
-        raise
-    forks.end_if_forked(pid)
-    return value

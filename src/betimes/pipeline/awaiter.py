@@ -57,7 +57,7 @@ class Awaiter:
             import asyncio
 
             self._runner = self._stack.enter_context(asyncio.Runner())
-        return unwrap(self._runner.run(outcome_of(work), context=copy_context()))
+        return unwrap(self._runner.run(caught(work), context=copy_context()))
 
 
 async def awaited(work: Awaitable[Any]) -> Any:
@@ -68,7 +68,7 @@ async def awaited(work: Awaitable[Any]) -> Any:
     return result
 
 
-async def outcome_of(work: Awaitable[Any]) -> tuple[Any, BaseException | None]:
+async def caught(work: Awaitable[Any]) -> tuple[Any, BaseException | None]:
     """The body of a task. It returns its error, since a `SystemExit` would stop the whole loop."""
     pid, result, failure = forks.pid, None, None
     try:

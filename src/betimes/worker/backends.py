@@ -1,7 +1,6 @@
 """What a worker serves, and what runs each kind of queue: a task, an origin or standard output."""
 
 import asyncio
-import os
 import sys
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future, wait
@@ -67,10 +66,10 @@ class Backends:
         self.rates = {queue: task.spec.rate for queue, task in tasks.items() if task.spec.rate}
         self.process_tasks = [task for task in self.tasks if task.spec.mode == "process"]
         self.serves = {*self.homes, *[Kind.PRINT] * prints, *[Kind.URL, Kind.FORWARD] * (not only)}
-        self.folder = os.getcwd()
+        self.environment = Environment.now()
         self.is_embedded = host_loop is not None
         self._cpus = usable_cpus()
-        self._new_child = partial(ChildProcess, app, limits, Environment.now())
+        self._new_child = partial(ChildProcess, app, limits, self.environment)
         self.isolation = Isolation(self._new_child, is_embedded=self.is_embedded)
         self._threads = ThreadPool("pool", limits.threads, is_shared=True)
         self._processes = ProcessPool(
@@ -103,7 +102,7 @@ class Backends:
         self, task: BaseTask[...], kind: Kind, executor: Executor, on_idle: Callable[[], None]
     ) -> LocalQueue:
         if isinstance(task, PipelineTask) and kind is Kind.TASK:
-            return PipelineQueue(executor, task, self._task_loop, on_idle)
+            return PipelineQueue(executor, task, self._task_loop, self.environment, on_idle)
         task_call, (pool, limit) = TaskCall(task, self._task_loop), self._pool_for(task)
         call = task_call.acall if task.spec.mode == "async" else task_call.call
         arguments = (executor, call, pool, limit, task, self.isolation)

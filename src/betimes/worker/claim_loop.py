@@ -157,12 +157,12 @@ class ClaimLoop:
         """Undo a handler's `os.chdir` once no job can need it, or its folder has been removed."""
         with suppress(OSError):
             try:
-                is_moved = os.getcwd() != self._backends.folder
+                is_moved = os.getcwd() != self._backends.environment.folder
             except FileNotFoundError:
-                return os.chdir(self._backends.folder)
+                return os.chdir(self._backends.environment.folder)
             is_ours = is_moved and not self._backends.is_embedded
             if is_ours and not any(runner.held for runner in self.runners.active.values()):
-                os.chdir(self._backends.folder)
+                os.chdir(self._backends.environment.folder)
 
     def _claim(self) -> int:
         """Claim one round of jobs, and return the microseconds until the next round."""

@@ -11,6 +11,7 @@ from betimes.execution.loop import TaskLoop
 from betimes.execution.pipelines import JobTicket, start_stages
 from betimes.execution.values import arguments_of
 from betimes.monitor.status import StageLoad
+from betimes.pipeline.backends.process.environment import Environment
 from betimes.store import Claim
 from betimes.tasks.task import PipelineTask
 from betimes.worker.prefetch import FirstStagePace
@@ -22,7 +23,12 @@ class PipelineQueue:
     batch_wait = 0.0
 
     def __init__(
-        self, executor: Executor, task: PipelineTask[Any], loop: TaskLoop, wake: Callable[[], None]
+        self,
+        executor: Executor,
+        task: PipelineTask[Any],
+        loop: TaskLoop,
+        environment: Environment,
+        wake: Callable[[], None],
     ) -> None:
         self.executor = executor
         self._task = task
@@ -30,7 +36,7 @@ class PipelineQueue:
             replace(stage, function=partial(_with_app, task.spec.app, stage.function))
             if stage.mode == "process" and task.client.is_redirected
             else stage
-            for stage in task.pipeline.stages
+            for stage in (replace(each, environment=environment) for each in task.pipeline.stages)
         ]
         self._pace = FirstStagePace(self._stages[0].rate)
         self._service = start_stages(self._stages, self._start, loop, wake)

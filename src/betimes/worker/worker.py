@@ -19,9 +19,10 @@ from betimes.worker.backends import Backends
 from betimes.worker.claim_loop import ClaimLoop
 from betimes.worker.gil import WATCHER_INTERVALS_SECONDS, GilGuard
 from betimes.worker.lease import Lease
-from betimes.worker.maintenance import periodic
 from betimes.worker.maintenance.cron import CronScheduler
 from betimes.worker.maintenance.periodic import OutageLog, Periodic
+from betimes.worker.maintenance.pruner import prune
+from betimes.worker.maintenance.unserved import warn_of_unserved
 from betimes.worker.stacks import executor_calls
 from betimes.worker.status import StatusReporter
 
@@ -107,8 +108,8 @@ class Worker:
         steps: list[tuple[str, Callable[[], float]]] = [
             ("heartbeat", self._renew_lease),
             *[("gil", partial(self._note_running, each)) for each in WATCHER_INTERVALS_SECONDS],
-            ("pruning", partial(periodic.prune, self._store)),
-            ("watching", partial(periodic.warn_of_unserved, self._store, self._lease, set())),
+            ("pruning", partial(prune, self._store)),
+            ("watching", partial(warn_of_unserved, self._store, self._lease, set())),
             ("reporting", reporter.step),
             ("reconciling", claim_loop.lost_outcomes.look),
             *[("cron", self._run_cron)] * self._cron.has_schedules,

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from betimes.pipeline.awaiter import awaited, outcome_of, unwrap
+from betimes.pipeline.awaiter import awaited, caught, unwrap
 from betimes.pipeline.runtime.waiters import Waiter, drive
 
 T = TypeVar("T")
@@ -54,7 +54,7 @@ class Loop:
         tasks: list[asyncio.Task[Any]] = []
 
         def start() -> None:
-            tasks.append(self.loop.create_task(outcome_of(work), context=context))
+            tasks.append(self.loop.create_task(caught(work), context=context))
             tasks[0].add_done_callback(lambda _: waiter.wake())
 
         self.call(start)

@@ -6,16 +6,10 @@ import time
 from collections.abc import Callable
 
 from betimes.model.errors import StoreError
-from betimes.store import Store
-from betimes.store.rules import routes
-from betimes.store.serving import unserved
-from betimes.worker.lease import Lease
 
 log = logging.getLogger("betimes")
 
 OnError = Callable[[BaseException], None]
-
-PRUNE_BATCH = 500
 
 
 class Periodic:
@@ -65,21 +59,3 @@ class OutageLog:
             lasted = time.monotonic() - self._since
             log.warning("%s: the store works again after %.1f s", self._activity, lasted)
             self._since = None
-
-
-def prune(store: Store) -> float:
-    # A short rest between batches lets claims and enqueues have the store.
-    return 0.002 if store.prune(PRUNE_BATCH).has_more else 2
-
-
-def warn_of_unserved(store: Store, lease: Lease, warned: set[str]) -> float:
-    has_joined = lease.covers(lease.worker)
-    # Asked in any case, because a step that returns is taken to mean that the store works.
-    queues = set(unserved(store, store.clock.now()))
-    if not has_joined:
-        return 1
-    for queue in sorted(queues - warned):
-        log.warning("jobs are due for %s, which no running worker serves", routes.describe(queue))
-    warned.clear()
-    warned |= queues
-    return 5
