@@ -23,6 +23,9 @@ CHECK_SECONDS = 0.5
 MAX_BACKOFF_SECONDS = 5.0
 """A process that has lived for this long is restarted at once."""
 
+STOP_SPREAD_SECONDS = 1.0
+"""SIGTERMs that arrive within this time, by any route, are one request to stop."""
+
 
 class Report(Ready, frozen=True):
     store_address: str = ""
@@ -93,6 +96,7 @@ class Child:
             self.process.kill()
             self.process.wait()
             self.lifeline.close()
+            self._ended_at = time.monotonic()
             error = f"the {self.role} process ended while it was starting"
             self.report = self.report or Report(error=error)
 
@@ -105,6 +109,9 @@ class Child:
         if self.is_running or self.has_drained:
             return
         now = time.monotonic()
+        # A platform that stops every process may reach this one just before the supervisor.
+        if self.process.returncode == 0 and now < self._ended_at + STOP_SPREAD_SECONDS:
+            return
         if self.restart_at is None:
             if now - self._started_at > MAX_BACKOFF_SECONDS:
                 self._backoff = 0

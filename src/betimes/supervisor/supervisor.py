@@ -16,15 +16,12 @@ from betimes.model.errors import StoreError
 from betimes.monitor.liveness import Liveness
 from betimes.supervisor import subprocesses
 from betimes.supervisor.config import Ready, ServiceConfig, StartError
-from betimes.supervisor.handle import CHECK_SECONDS, Child
+from betimes.supervisor.handle import CHECK_SECONDS, STOP_SPREAD_SECONDS, Child
 
 log = logging.getLogger("betimes")
 
 EXIT_SECONDS = 2.0
 """After the grace period, for cancelled handlers to clean up and for the app's exit hooks."""
-
-REPEAT_SECONDS = 1.0
-"""A SIGTERM that repeats within this time is one request that came by two routes."""
 
 
 def supervise(config: ServiceConfig, on_ready: Callable[[Ready], None]) -> None:
@@ -33,7 +30,11 @@ def supervise(config: ServiceConfig, on_ready: Callable[[Ready], None]) -> None:
 
     def request_stop(number: int, _: object) -> None:
         now = time.monotonic()
-        if number == signal.SIGINT or not stop_requests or now > stop_requests[0] + REPEAT_SECONDS:
+        if (
+            number == signal.SIGINT
+            or not stop_requests
+            or now > stop_requests[0] + STOP_SPREAD_SECONDS
+        ):
             stop_requests.append(now)
 
     signalled, wakeup = socket.socketpair()
