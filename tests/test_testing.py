@@ -111,3 +111,22 @@ def test_db_keeps_a_test_away_from_the_apps_own_store(app, tmp_path, work):
 
 def test_it_needs_no_import_of_its_own():
     subprocess.run([sys.executable, "-c", "import betimes; betimes.testing.clock"], check=True)
+
+
+def test_a_task_that_is_defined_after_the_clock_has_started_runs_too(app):
+    with testing.clock(app, START) as t:
+        job = app.task(name="late")(lambda: "ran").enqueue()
+        t.advance()
+        assert app.jobs.get(job.id).result == "ran"
+
+
+def test_a_plain_handler_may_run_a_loop_although_the_test_is_async(app):
+    task = app.task(name="t")(lambda: asyncio.run(asyncio.sleep(0, "ran")))
+
+    async def main():
+        with testing.clock(app, START) as t:
+            job = task.enqueue()
+            t.advance()
+            return app.jobs.get(job.id).result
+
+    assert asyncio.run(main()) == "ran"

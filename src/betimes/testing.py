@@ -1,8 +1,9 @@
 """A clock for tests. It runs what falls due, inline and in order, with no worker and no sleep."""
 
+import asyncio
 import os
-from asyncio import CancelledError
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from datetime import datetime, timedelta
 
@@ -58,25 +59,27 @@ class VirtualClock:
         self._raises = raises
         self._store = app.client.store
         self._clock = Clock(lambda: self._now * 1_000)
-        self._tasks = {
-            queue: task
-            for task in app.tasks.values()
-            for name in task.names
-            for queue in task_queues(name)
-        }
+        self._app = app
+        self._tasks: dict[str, BaseTask[...]] = {}
+        self._executors: dict[str, Executor] = {}
         self._next_starts: dict[str, int] = {}
         self._outcomes: list[Outcome] = []
-        self._executors = {
-            task.name: Executor(Rules.of(task), self._clock, lambda _: True, self._outcomes.append)
-            for task in app.tasks.values()
-        }
         stack.callback(app.client.set_test_clock, None)
         app.client.set_test_clock(self._clock)
-        self._worker = self._store.join(DAY, sorted(self._tasks), lambda: None)
+        served = [queue for name in app.tasks for queue in task_queues(name)]
+        self._worker = self._store.join(DAY, served, lambda: None)
         stack.callback(self._store.leave, self._worker)
         self._loop = stack.enter_context(closing(TaskLoop()))
-        extend_to_aliases(self._store, app.tasks.values())
-        self._cron = CronScheduler(app.client, app.tasks.values(), poll_interval=DAY)
+        self._thread = stack.enter_context(ThreadPoolExecutor(1, "betimes-testing"))
+        self._load_tasks()
+
+    def _load_tasks(self) -> None:
+        tasks, emit = self._app.tasks.values(), self._outcomes.append
+        for task in tasks:
+            self._tasks |= {queue: task for name in task.names for queue in task_queues(name)}
+            self._executors[task.name] = Executor(Rules.of(task), self._clock, lambda _: True, emit)
+        extend_to_aliases(self._store, tasks)
+        self._cron = CronScheduler(self._app.client, tasks, poll_interval=DAY)
         self._cron.deploy()
 
     @property
@@ -106,6 +109,9 @@ class VirtualClock:
         unclaimable = None
         self._prune()
         while True:
+            # The test, or a handler, may have imported more of them.
+            if len(self._executors) < len(self._app.tasks):
+                self._load_tasks()
             tick = self._cron.step() if self._cron.has_schedules else None
             if tick is not None and tick <= self._now:
                 continue
@@ -146,8 +152,11 @@ class VirtualClock:
         executor, errors = self._executors[task.name], []
 
         def call(claims: Sequence[Claim]) -> str | None:
+            run = TaskCall(task, self._loop).call
             try:
-                return TaskCall(task, self._loop).call(claims)
+                # In a worker no loop runs on a handler's thread, so it may use `asyncio.run`.
+                is_in_loop = asyncio._get_running_loop() is not None
+                return self._thread.submit(run, claims).result() if is_in_loop else run(claims)
             except BaseException as error:
                 errors.append(error)
                 raise
@@ -158,7 +167,8 @@ class VirtualClock:
         if errors or not executor.rules.is_transactional:
             completion.complete(self._store, outcomes)
         # Ctrl-C, or pytest's own failure, is the test's business whatever `raises` says.
-        if errors and not isinstance(errors[0], Exception | SystemExit | CancelledError):
+        ordinary = (Exception, SystemExit, asyncio.CancelledError)
+        if errors and not isinstance(errors[0], ordinary):
             raise errors[0]
         is_asked_for = errors and isinstance(errors[0], Retry) and outcomes[0].kind == "retry"
         return [] if is_asked_for else errors

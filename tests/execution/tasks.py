@@ -86,7 +86,8 @@ HANDLERS = {
     "async": task(name="async")(awaited),
     "process": task(name="process", mode="process")(plain),
     "def around async": task(name="around")(passing_on(awaited)),
-    "def around async, in a process": task(name="timed", timeout=60)(passing_on(awaited)),
+    "def around async, timed": task(name="timed", timeout=60)(passing_on(awaited)),
+    "def around async, in a process": task(name="apart", mode="process")(passing_on(awaited)),
     "async around async": task(name="forgets")(forgetting_await(awaited)),
     "def that runs a loop": task(name="runs")(running_to_the_end(awaited)),
 }
@@ -119,6 +120,7 @@ def write(what: str):
 
 
 @task(timeout=0.05)
+@passing_on
 async def hang():
     await asyncio.Event().wait()
 

@@ -105,7 +105,7 @@ def test_a_transactions_writes_last_only_if_its_job_is_done(run, shared):
     assert tables == [(f"job_{jobs[0].id}",)]
 
 
-def test_a_timeout_cancels_a_coroutine(run):
+def test_a_timeout_cancels_a_coroutine_even_behind_a_plain_decorator(run):
     [job] = run([tasks.hang.prepare()])
     assert summary(job) == (
         "failed",

@@ -101,7 +101,7 @@ def test_a_size_is_read_as_people_write_it(text, megabytes):
     assert parse_memory(text) == megabytes << 20
 
 
-@pytest.mark.parametrize("text", ["0", "-1", "lots", "5 TB", 536_870_912])
+@pytest.mark.parametrize("text", ["0", "-1", "lots", "5 TB", 200_000, 536_870_912])
 def test_a_size_that_makes_no_sense_is_refused(text):
     with pytest.raises(ValueError, match="such as 512MB"):
         parse_memory(text)

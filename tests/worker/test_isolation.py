@@ -44,6 +44,14 @@ SINGLES = [
     suspects.task(name="async", workers=1)(awaited_span),
     suspects.task(name="process", workers=1, mode="process")(span),
 ]
+
+
+@suspects.task
+def nap(seconds: float):
+    time.sleep(seconds)
+    return "woke"
+
+
 MANY = [suspects.task(name=f"many{n}")(span) for n in range(4)]
 
 
@@ -85,10 +93,20 @@ def test_a_worker_starts_few_processes_for_them_however_many_tasks_have_some(
     app, work, monkeypatch
 ):
     monkeypatch.setattr(isolation, "MAX_PER_WORKER", 1)
+    monkeypatch.setattr(isolation, "LONG_RUN_SECONDS", 600)
     jobs = app.enqueue_many(task.prepare() for task in MANY * 2)
     interrupt(app)
     work(app)
     assert not overlap(results(jobs))
+
+
+def test_suspects_that_never_end_keep_no_other_waiting(app, work, monkeypatch):
+    monkeypatch.setattr(isolation, "MAX_PER_TASK", 1)
+    monkeypatch.setattr(isolation, "LONG_RUN_SECONDS", 0.1)
+    jobs = app.enqueue_many(map(nap.prepare, [600, 0]))
+    interrupt(app)
+    work(app)
+    assert results(jobs[1:]) == ["woke"]
 
 
 def test_under_run_worker_they_run_in_the_site_one_at_a_time(app):

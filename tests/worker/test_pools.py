@@ -6,7 +6,9 @@ import time
 from collections import Counter
 
 import pytest
+from starlette.testclient import TestClient
 
+from betimes.asgi import Api
 from betimes.model.pool_limits import PoolLimits
 from betimes.worker.pools import threads
 from tests.support import eventually
@@ -74,6 +76,16 @@ def test_a_free_place_goes_to_the_higher_priority(stuck, either, work):
         stuck.go.release()
         stuck.reach(count)
     assert stuck.started == ["first", "high", "high", "low", "low"]
+
+
+def test_the_dashboard_says_that_the_pool_is_full(stuck, either, work):
+    first, second = map(stuck.task, "ab")
+    first.enqueue()
+    work(either, limits=PoolLimits(threads=1))
+    stuck.reach(1)
+    second.enqueue()
+    site = TestClient(Api(either, token="secret"), headers={"Authorization": "Bearer secret"})
+    eventually(lambda: "Other tasks fill the shared pool" in site.get("/ui").text)
 
 
 def test_a_job_that_waits_for_a_place_can_be_cancelled(stuck, either, work):

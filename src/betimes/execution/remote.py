@@ -1,5 +1,6 @@
 """What runs in a worker's child processes."""
 
+import faulthandler
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -17,6 +18,8 @@ CallByName = Callable[[str], TaskCall]
 @contextmanager
 def setup(app: Any) -> Iterator[tuple[CallByName, str]]:
     """The app has been imported by the time that it arrives here."""
+    # A handler that segfaults then shows where it was.
+    faulthandler.enable(2)
     with closing(TaskLoop()) as loop:
         yield cache(lambda name: TaskCall(load_task(app, name), loop)), os.getcwd()
 

@@ -28,7 +28,7 @@ def parse_memory(value: int | str | None) -> int | None:
     """Read a number of megabytes, or text such as `512MB` or `2G`, as bytes."""
     if value is None:
         return None
-    found = re.fullmatch(r"(\d{1,7}(?:\.\d{1,6})?) ?(?:([MG])i?B?)?", str(value), re.I | re.ASCII)
+    found = re.fullmatch(r"(\d{1,5}(?:\.\d{1,6})?) ?(?:([MG])i?B?)?", str(value), re.I | re.ASCII)
     if found is None or not float(found[1]):
         raise InvalidJob(f"max memory must be a size such as 512MB or 2GB, not {shown(value)}")
     return int(float(found[1]) * (1 << 30 if found[2] in ("G", "g") else 1 << 20))

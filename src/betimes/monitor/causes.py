@@ -63,6 +63,8 @@ class Capacity:
         task, rate = Route.of(queue).name, self._rates.get(queue)
         stages = self.stages.get(task, [])
         busiest = status.bottleneck(stages) if stages else None
+        if stages and not stages[0].workers:
+            return "Other tasks fill the shared pool"
         # A task that starts fewer jobs than its rate allows, with no worker free, lacks workers.
         if rate and (not _is_full(busiest) or stages[0].rate >= FULL * rate):
             return f"Limited to {rate:,.4g} a second"

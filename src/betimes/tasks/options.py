@@ -1,5 +1,6 @@
 """The options of `app.task` and `app.pipeline`, checked where the task is defined."""
 
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -51,15 +52,16 @@ class TaskOptions(PipelineOptions, total=False):
     missed: Missed
 
 
-def task_spec(app: object, client: Client, handler: object, options: TaskOptions) -> TaskSpec:
+def task_spec(app: object, client: Client, handler: Any, options: TaskOptions) -> TaskSpec:
     if unknown := options.keys() - TaskOptions.__optional_keys__:
         raise TypeError(f"a task has no option {min(unknown)!r}")
     name = check_name("name", options.get("name", getattr(handler, "__name__", "")))
     mode: Mode | None = options.get("mode")
     timeout, workers = options.get("timeout"), options.get("workers")
-    # A thread cannot be stopped.
-    needs_process = mode is None and timeout is not None and not is_async(handler)
-    mode = check_mode(name, handler, "process" if needs_process else mode, timeout)
+    if mode is None and timeout is not None:
+        # A thread cannot be stopped.
+        mode = "async" if is_async(handler) or is_async(inspect.unwrap(handler)) else "process"
+    mode = check_mode(name, handler, mode, timeout)
     if not isinstance(mode, str):
         raise InvalidJob("a task's mode cannot be an executor; a stage of app.pipeline can")
     return replace(

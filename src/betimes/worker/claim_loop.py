@@ -143,8 +143,8 @@ class ClaimLoop:
         for queue, runner in self.runners.active.items():
             if runner.held and (outcomes := runner.collect(now, is_stopping=self._is_stopping)):
                 has_any = True
-                if isolated:
-                    isolated.difference_update([outcome.claim for outcome in outcomes])
+                for outcome in outcomes if isolated else ():
+                    isolated.pop(outcome.claim, None)
                 self._backends.tallies.count(queue, outcomes)
                 if runner.executor.rules.is_transactional:
                     self._job_log.record([each for each in outcomes if each.kind == "done"])
@@ -268,7 +268,7 @@ class ClaimLoop:
         now = self._store.clock.now()
         runner.hold(claims, now)
         if claims and claims[0].is_isolated:
-            self._backends.isolation.held.update(claims)
+            self._backends.isolation.held.update(dict.fromkeys(claims, time.monotonic()))
         if ahead := [claim for claim in claims if claim.run_at > now]:
             self._timers.hold([claim for claim in ahead if claim.lane is None], runner)
             self._lane_timers.hold([claim for claim in ahead if claim.lane is not None], runner)

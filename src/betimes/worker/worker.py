@@ -93,6 +93,7 @@ class Worker:
                 offloaded = executor_calls()
                 stack.callback(self._wait_for_threads, claim_loop, offloaded)
                 if offloaded or not claim_loop.is_finished:
+                    log.warning("jobs on threads have outlasted the grace, and are left to finish")
                     finish = stack.pop_all().close
                     threading.Thread(target=finish, name="betimes-leaving", daemon=True).start()
 

@@ -1,5 +1,6 @@
 """A process that has imported the app and runs its jobs, one attempt at a time."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -17,6 +18,8 @@ from betimes.pipeline.backends.process.handle import Died, Process
 from betimes.pipeline.signals import CurrentWorker, WorkerLost
 from betimes.store import Claim
 from betimes.tasks.task import BaseTask
+
+log = logging.getLogger("betimes")
 
 MAX_CRASHES = 3
 EXIT_SECONDS = 4.0
@@ -84,7 +87,8 @@ class ChildProcess:
             self.end()
         elif max_memory is not None and self._process is not None:
             with suppress(psutil.Error):
-                if psutil.Process(self._process.pid).memory_info().rss > max_memory:
+                if (used := psutil.Process(self._process.pid).memory_info().rss) > max_memory:
+                    log.info("a process uses %d MB, over --max-memory; replacing it", used >> 20)
                     self.end()
 
     def interrupt(self) -> None:

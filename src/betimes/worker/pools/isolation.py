@@ -15,6 +15,12 @@ log = logging.getLogger("betimes")
 
 MAX_PER_TASK = 4
 MAX_PER_WORKER = 8
+LONG_RUN_SECONDS = 10.0
+MAX_WITH_LONG_RUNS = 32
+"""A job that has run for long counts only towards this limit, so that one which never ends keeps no
+other suspect waiting.
+"""
+
 START_BACKOFF_SECONDS = 5.0
 
 
@@ -26,10 +32,10 @@ class Isolation:
     """
 
     def __init__(self, new_child: Callable[[], ChildProcess], *, is_embedded: bool) -> None:
-        self.held: set[Claim] = set()
-        """Kept by the claim loop."""
+        self.held: dict[Claim, float] = {}
+        """With the monotonic time of each claim. Kept by the claim loop."""
         self._new_child = new_child
-        self._limit = 1 if is_embedded else MAX_PER_WORKER
+        self._limit = 1 if is_embedded else MAX_WITH_LONG_RUNS
         self._crashes = 2 * CRASHES_BEFORE_ISOLATION if is_embedded else 0
         self._idle: list[ChildProcess] = []
         self._busy: list[ChildProcess] = []
@@ -37,10 +43,14 @@ class Isolation:
 
     def room(self, task: str) -> int:
         """How many more of a task's isolated jobs may be claimed."""
-        if time.monotonic() < self._retry_at:
+        if (now := time.monotonic()) < self._retry_at:
             return 0
-        own = sum(claim.task == task for claim in self.held)
-        return min(self._limit - len(self.held), MAX_PER_TASK - own)
+        recent = [claim.task for claim, at in self.held.items() if now - at < LONG_RUN_SECONDS]
+        return min(
+            self._limit - len(self.held),
+            MAX_PER_WORKER - len(recent),
+            MAX_PER_TASK - recent.count(task),
+        )
 
     def needs_process(self, claim: Claim) -> bool:
         return claim.interruptions >= self._crashes

@@ -1,6 +1,7 @@
 """One queue's claimed jobs that wait for a place in a pool, and running them once they have one."""
 
 import asyncio
+import logging
 import threading
 import time
 from collections import deque
@@ -16,6 +17,8 @@ from betimes.tasks.task import BaseTask
 from betimes.worker.pools.child import ChildProcess
 from betimes.worker.pools.isolation import Isolation
 from betimes.worker.pools.pool import Pool
+
+log = logging.getLogger("betimes")
 
 
 class TaskQueue:
@@ -85,8 +88,8 @@ class TaskQueue:
 
     def totals(self, ended: int) -> list[StageLoad]:
         pool = self.pool
-        free = pool.size - pool.running - pool.reserved
-        places = min(self.limit, max(self.running + free, self.running, 1))
+        free = pool.size - pool.running
+        places = min(self.limit, self.running + max(free - pool.reserved, 0)) or min(free, 1)
         name = self._task.name if self._task else ""
         return [StageLoad(name, places, self.waiting, pool.busy_seconds(self), 0, ended)]
 
@@ -142,6 +145,10 @@ class TaskQueue:
 
     def _run_isolated(self, claims: Sequence[Claim]) -> None:
         assert self._isolation is not None
+        log.warning(
+            "job %d %s has been in %d crashes or freezes, so it runs in a process of its own",
+            *(claims[0].id, claims[0].task, claims[0].interruptions),
+        )
         with self._isolation.child() as child:
             self.executor.hand_back(claims) if child is None else self.run(claims, child)
 
