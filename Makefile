@@ -13,7 +13,7 @@ LATER_PYTHON ?= $(call python_from,12)
 NEWEST_PYTHON ?= $(call python_from,14)
 
 .PHONY: run demo-game demo-counter demo-dashboard test test-browser test-cluster test-install \
-	test-interop test-lowest test-newest test-soak soak lint bench
+	test-recovery test-interop test-lowest test-newest test-soak soak lint bench
 
 run: $(VENV)/.has-run
 	$(BIN)/betimes serve examples.quickstart:app
@@ -28,11 +28,12 @@ demo-counter: $(VENV)/.has-counter
 demo-dashboard: $(VENV)/.has-run
 	$(BIN)/betimes serve examples.busy_village:app --db demo-dashboard.db --log-level error
 
-EVERYDAY := not (browser or install or cluster or interop or soak)
+EVERYDAY := not (browser or recovery or install or cluster or interop or soak)
 test: CHOSEN := $(EVERYDAY)
 test-browser: CHOSEN := browser and not cluster
+test-recovery: CHOSEN := recovery and not cluster
 test-cluster: CHOSEN := cluster
-test test-browser test-cluster: $(VENV)/.has-dev
+test test-browser test-recovery test-cluster: $(VENV)/.has-dev
 	@# The tests start hundreds of processes, which must not each compile the package anew.
 	$(BIN)/python -m compileall -q src tests
 	$(BIN)/pytest -m "$(CHOSEN)" --numprocesses 4 --dist worksteal
@@ -44,15 +45,16 @@ test-interop: $(VENV)/.has-dev $(VENV)/django6/.is-ready
 	$(BIN)/pytest -m "interop and not cluster" --numprocesses 3
 	DJANGO_PYTHON=$(abspath $(VENV))/django6/bin/python $(BIN)/pytest tests/contrib --numprocesses 3
 
-# The README's quick start runs first. TESTS=tests runs all that `make test` does.
+# The README's quick start runs first. TESTS=tests runs all that `make test` and test-recovery do.
 test-lowest: TESTS ?= tests/cli tests/supervisor/test_start.py tests/server/test_api.py tests/monitor \
 	tests/webhooks tests/counter tests/pagestats tests/store/test_postgres.py \
 	tests/pipeline/test_dask.py tests/tasks/test_cron.py tests/tasks/test_tasks.py examples
 test-newest: TESTS ?= tests/cli tests/supervisor/test_start.py tests/pipeline/test_results.py \
+	tests/execution/test_everywhere.py tests/supervisor/test_freezes.py tests/worker/test_gil.py \
 	tests/worker/test_stages.py tests/tasks/test_annotations.py tests/tasks/test_tasks.py
 test-lowest test-newest: test-%: $(VENV)/%/.is-ready
 	$(VENV)/$*/bin/pytest tests/test_docs.py -k "examples_run and README"
-	$(VENV)/$*/bin/pytest $(TESTS) -m "$(EVERYDAY)" --numprocesses 4 --dist worksteal
+	$(VENV)/$*/bin/pytest $(TESTS) -m "($(EVERYDAY)) or (recovery and not cluster)" --numprocesses 4 --dist worksteal
 
 test-soak: $(VENV)/.has-dev
 	$(BIN)/pytest -m soak

@@ -160,3 +160,13 @@ def where_else():
 @task(mode="process")
 def flush_at_exit(path: str):
     atexit.register(lambda: time.sleep(1.2) or Path(path).touch())
+
+
+@task(mode="process", rate=1 / 3600)
+def hourly():
+    return "ran"
+
+
+@task(mode="process", workers=2)
+def hold_process(seconds: float):
+    time.sleep(seconds)

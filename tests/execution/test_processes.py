@@ -46,9 +46,25 @@ def test_a_process_is_ready_before_a_timer_needs_it(shared, work):
     assert result(shared.jobs.reschedule(job.id, delay=0)) == child.pid
 
 
+def test_a_timer_gets_a_process_ready_although_another_is_busy(shared, work):
+    before = set(psutil.Process().children())
+    work(shared)
+    result(tasks.hold_process.enqueue(0))
+    job = tasks.hold_process.enqueue(600)
+    eventually(lambda: shared.jobs.get(job.id).state == "running")
+    tasks.hold_process.using(delay=29).enqueue(0)
+    eventually(lambda: len(set(psutil.Process().children()) - before) == 2)
+
+
+def test_a_rates_start_is_not_lost_while_a_process_starts(shared, work):
+    job = tasks.hourly.enqueue()
+    work(shared)
+    assert result(job) == "ran"
+
+
 def test_a_process_is_ready_before_a_cron_tick_needs_it(tmp_path, work, monkeypatch):
     warmed, local = [], App(tmp_path / "betimes.db")
-    monkeypatch.setattr(processes.ProcessPool, "warm_up", lambda pool: warmed.append(pool))
+    monkeypatch.setattr(processes.ProcessPool, "warm_up", lambda pool, _: warmed.append(pool))
     local.task(name="t", mode="process", cron=f"{(local.now().second + 25) % 60} * * * * *")(
         lambda: None
     )

@@ -82,6 +82,8 @@ ORPHANING = f"""
 import os, subprocess, sys, time
 from betimes import Pipeline
 
+pytestmark = pytest.mark.recovery
+
 def work(_):
     command = subprocess.Popen({STUBBORN}, stdout=subprocess.PIPE)
     command.stdout.readline()

@@ -107,6 +107,8 @@ import asyncio, contextlib, os, sys
 from concurrent.futures import ThreadPoolExecutor
 from betimes import Pipeline
 
+pytestmark = pytest.mark.recovery
+
 def fork(leave):
     if child := os.fork():
         os.write(1, b"status%d " % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))

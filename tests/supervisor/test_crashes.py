@@ -12,6 +12,8 @@ import pytest
 from tests.support import eventually
 from tests.support.site import is_alive, on_both_stores, request
 
+pytestmark = pytest.mark.recovery
+
 
 @on_both_stores
 def test_every_acknowledged_job_survives_kill_9_and_interrupted_ones_restart_promptly(site):

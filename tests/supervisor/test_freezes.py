@@ -3,8 +3,12 @@
 import signal
 import time
 
+import pytest
+
 from tests.support import eventually
 from tests.support.site import TROUBLESOME, is_alive, on_both_stores
+
+pytestmark = pytest.mark.recovery
 
 
 def beats(site):

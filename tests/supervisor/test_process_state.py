@@ -12,6 +12,8 @@ APP = """
 import os, signal, socket, time, warnings
 from tests.support.village import app
 
+pytestmark = pytest.mark.recovery
+
 socket.setdefaulttimeout(0.001)
 warnings.simplefilter("error")
 signal.signal(signal.SIGINT, signal.default_int_handler)

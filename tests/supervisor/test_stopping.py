@@ -12,6 +12,8 @@ import pytest
 from tests.support import eventually
 from tests.support.site import TROUBLESOME, is_alive, on_both_stores
 
+pytestmark = pytest.mark.recovery
+
 
 def converter(site):
     path = site.folder / "converter"

@@ -69,6 +69,8 @@ WEB = """
 import json, os
 from tests.support.village import app, mark
 
+pytestmark = pytest.mark.recovery
+
 mark.enqueue("at import")
 app.jobs.count()
 

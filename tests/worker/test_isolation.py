@@ -12,6 +12,8 @@ from betimes.worker.pools import isolation
 from tests.support import eventually
 from tests.support.workers import embedded, interrupt
 
+pytestmark = pytest.mark.recovery
+
 suspects = App()
 state = {}
 
@@ -52,6 +54,7 @@ def nap(seconds: float):
     return "woke"
 
 
+busy = suspects.task(name="busy", workers=1)(nap.handler)
 MANY = [suspects.task(name=f"many{n}")(span) for n in range(4)]
 
 
@@ -107,6 +110,13 @@ def test_suspects_that_never_end_keep_no_other_waiting(app, work, monkeypatch):
     interrupt(app)
     work(app)
     assert results(jobs[1:]) == ["woke"]
+
+
+def test_a_busy_tasks_suspects_keep_no_other_tasks_waiting(app, work):
+    *_, other = app.enqueue_many([busy.prepare(600), busy.prepare(600), nap.prepare(0)])
+    interrupt(app)
+    work(app)
+    assert results([other]) == ["woke"]
 
 
 def test_under_run_worker_they_run_in_the_site_one_at_a_time(app):

@@ -43,6 +43,17 @@ def test_a_batch_handler_gets_lists_of_typed_items(app, work, is_async):
     assert jobs[3].payload == {"id": 3}
 
 
+@pytest.mark.parametrize(("size", "seconds"), [(100, 0.1), (4_000, 0)])
+def test_a_backlog_fills_every_batch_with_no_wait(app, work, size, seconds):
+    sizes = []
+    fold = app.task(name="fold", batch=size, within=3600, workers=1)(
+        lambda rows: time.sleep(seconds) or sizes.append(len(rows))
+    )
+    app.enqueue_many([fold.prepare(0)] * 4 * size)
+    work(app)
+    eventually(lambda: sizes == [size] * 4)
+
+
 @pytest.mark.parametrize("form", ["task", "pipeline"])
 def test_only_the_culprit_of_a_failed_batch_spends_an_attempt(app, work, form):
     written = []

@@ -179,15 +179,23 @@ class ClaimLoop:
             runner.has_backlog = False
         places = self._share_places([queue for queue in starts if starts[queue] <= now], now)
         requests: dict[QueueRunner, ClaimRequest] = {}
+        has_isolated = False
         for queue, start in starts.items():
             if len(requests) == QUEUES_PER_CLAIM:
                 break
+            # One in a round, since they all draw on the same room.
+            if (is_isolated := Route.of(queue).kind is Kind.ISOLATED) and has_isolated:
+                continue
             if (found := self.runners.get(queue)) is None or found in requests:
                 continue
             found.has_backlog = True
+            # A job that went back for want of a process would still have used up its rate's start.
+            if queue in self._backends.rates and not _warm_up(found):
+                continue
             ahead = self._timers.held[found] + self._lane_timers.held[found]
             if request := found.request(queue, places.get(found), ahead, is_due=start <= now):
                 requests[found] = request
+                has_isolated |= is_isolated
             elif start > now:
                 pause = min(pause, start - now)
         if not requests:
@@ -203,7 +211,6 @@ class ClaimLoop:
         """When each queue that is worth a claim may start a job, and the wait for any other."""
         backends, starts, pause = self._backends, {}, POLL_INTERVAL
         self._backoff.keep_only(due_times)
-        has_isolated = False
         # Origins come last, so that no task waits behind a crowd of them.
         for queue, due_at in sorted(due_times.items(), key=lambda q: (q[0] > Kind.URL, q[1])):
             if not routes.is_served(queue, backends.serves):
@@ -211,10 +218,8 @@ class ClaimLoop:
             start = self._backoff.start(backends.rates.get(queue), due_at, now)
             if (claim_at := self._backoff.claim_at(queue, due_at, start, now)) > now:
                 pause = min(pause, claim_at - now)
-            elif Route.of(queue).kind is not Kind.ISOLATED:
+            elif Route.of(queue).kind is not Kind.ISOLATED or self._isolation_room(queue) > 0:
                 starts[queue] = start
-            elif not has_isolated and self._isolation_room(queue) > 0:
-                starts[queue], has_isolated = start, True
         return starts, pause
 
     def _isolation_room(self, queue: str) -> int:
@@ -291,10 +296,9 @@ class ClaimLoop:
             if task.spec.schedule is not None:
                 # A tick becomes a job only just before its time.
                 times.append(task.spec.schedule.following(now))
-            if any(at is not None and now < at <= now + WARM_UP_LEAD for at in times):
-                runner = self.runners.get(task.target.queue)
-                if runner and isinstance(runner.queue, TaskQueue):
-                    runner.queue.pool.warm_up()
+            is_near = any(at is not None and now < at <= now + WARM_UP_LEAD for at in times)
+            if is_near and (runner := self.runners.get(task.target.queue)):
+                _warm_up(runner)
 
     def _overtaken(self, claims: Sequence[Claim]) -> Container[int]:
         """Since they were claimed ahead, their lanes may have got jobs that are due sooner."""
@@ -302,3 +306,7 @@ class ClaimLoop:
             return self._store.overtaken(claims)
         except StoreError:
             return {claim.id for claim in claims}
+
+
+def _warm_up(runner: QueueRunner) -> bool:
+    return not isinstance(runner.queue, TaskQueue) or runner.queue.pool.warm_up(runner.queue)

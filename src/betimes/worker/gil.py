@@ -7,13 +7,16 @@ which the worker has the GIL to itself. A process that does not stall is never t
 """
 
 import ctypes
+import os
 import sys
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import accumulate, chain, repeat, takewhile
 from types import CodeType, FrameType
 
+from betimes.client.attempt import current_attempt
 from betimes.worker.stacks import all_frames, callers
 
 CHECK_SECONDS = 0.1
@@ -39,6 +42,8 @@ class GilGuard:
         self._pause_ends_at = self._pause_seconds = 0.0
         self._last_resumed: CodeType | None = None
         self._suspect: CodeType | None = None
+        # A forked child has no watchers to end a pause.
+        os.register_at_fork(after_in_child=self.close)
 
     def run(self, step: Callable[[], float]) -> float:
         """Run a step of the worker's, after starting a pause if the process has stalled."""
@@ -51,9 +56,8 @@ class GilGuard:
         self._check_due_at = now + CHECK_SECONDS
         if sys.gettrace() is self:
             sys.settrace(None)
-        if stall > STALL_SECONDS and not _is_being_debugged():
-            threading.settrace(self.__call__)
-            _trace_all_threads(self)
+        if stall > STALL_SECONDS:
+            _add_hook(self)
         return step()
 
     def close(self) -> None:
@@ -61,28 +65,30 @@ class GilGuard:
         self._check_due_at = float("inf")
 
     def __call__(self, *_: object) -> None:
-        """The trace function of new threads, which gives them the hook too."""
+        """The hook from Python 3.12, which every thread calls at each line."""
+        self._at_line(sys._getframe(1))
+
+    def __bool__(self) -> bool:
+        """The hook on Python 3.11."""
+        self._at_line(sys._getframe(1))
+        return False
+
+    def trace_new_thread(self, *_: object) -> None:
+        """On Python 3.11, this gives the hook to threads that start during a pause."""
         if self._needs_hook():
-            return _trace_all_threads(self)
+            return _add_hook(self)
         threading.settrace(None)
         sys.settrace(None)
 
-    def __bool__(self) -> bool:
-        """The hook, which each thread calls at each line until it removes the hook."""
+    def _at_line(self, frame: FrameType) -> None:
         if not self._needs_hook():
-            sys.settrace(None)
-        elif _is_application(frame := sys._getframe(1)):
+            _remove_hook()
+        elif _is_application(frame) and not _has_write_lock():
             # Code that did not cause the last stall goes first, so other tasks keep running.
             head_start = 0 if frame.f_code is self._suspect else self._pause_seconds / 2
-            # Bounded, because a forked child has no watchers to end the pause.
-            for _ in range(100):
-                if not self._is_pausing(ends_at := self._pause_ends_at - head_start):
-                    break
+            while self._is_pausing(ends_at := self._pause_ends_at - head_start):
                 time.sleep(max(ends_at - time.monotonic(), 0.01))
-            else:
-                sys.settrace(None)
             self._last_resumed = frame.f_code
-        return False
 
     def _needs_hook(self) -> bool:
         """It outlasts the pause, so that a thread which stalls the process again pauses itself."""
@@ -102,25 +108,57 @@ def _is_application(frame: FrameType) -> bool:
     return not caller.startswith(("betimes.store", "logging"))
 
 
-def _is_being_debugged() -> bool:
-    """A thread has one trace hook, and a debugger or a coverage tool must keep its own."""
-    return any(frame.f_trace for frame in all_frames())
+def _has_write_lock() -> bool:
+    """To pause the handler that has SQLite's write lock would keep the worker from the store."""
+    transaction = (attempt := current_attempt.get()) and attempt.transaction
+    if not transaction or transaction.is_over:
+        return False
+    return transaction.caller is not None and transaction.store.has_one_writer
 
 
-def _trace_all_threads(hook: GilGuard) -> None:
-    """Only the C API can make frames that are already running report their lines."""
-    api, pointer = ctypes.pythonapi, ctypes.c_void_p
-    # A C trace function gets its object first, and returns 0, or -1 with an error. So does this.
-    call_bool = ctypes.cast(api.PyObject_IsTrue, pointer)
-    if sys.version_info >= (3, 12):
-        api.PyEval_SetTraceAllThreads(call_bool, ctypes.py_object(hook))
-        return
-    interpreter = ctypes.PYFUNCTYPE(pointer)(("PyInterpreterState_Get", api))()
-    first = ctypes.PYFUNCTYPE(pointer, pointer)(("PyInterpreterState_ThreadHead", api))
-    following = ctypes.PYFUNCTYPE(pointer, pointer)(("PyThreadState_Next", api))
-    set_trace = ctypes.PYFUNCTYPE(ctypes.c_int, pointer, pointer, ctypes.py_object)(
-        ("_PyEval_SetTrace", api)
-    )
-    # No bytecode runs during this walk of the threads, so none of them can exit in the middle.
-    threads = takewhile(bool, accumulate(chain(map(first, [interpreter]), repeat(0)), following))
-    list(map(set_trace, threads, repeat(call_bool), repeat(hook)))
+if sys.version_info >= (3, 12):
+    _TOOL = 4
+    """An id of `sys.monitoring` that is not set aside for debuggers or profilers."""
+
+    def _add_hook(guard: GilGuard) -> None:
+        with suppress(ValueError):
+            sys.monitoring.use_tool_id(_TOOL, "betimes")
+        if sys.monitoring.get_tool(_TOOL) == "betimes":
+            sys.monitoring.register_callback(_TOOL, sys.monitoring.events.LINE, guard)
+            sys.monitoring.set_events(_TOOL, sys.monitoring.events.LINE)
+
+    def _remove_hook() -> None:
+        sys.monitoring.set_events(_TOOL, 0)
+
+else:
+
+    def _add_hook(guard: GilGuard) -> None:
+        """Here, only the C API can make frames that are already running report their lines."""
+        # A thread has one trace function, and a debugger or a coverage tool must keep its own.
+        if _has_audit_hook() or any(frame.f_trace for frame in all_frames()):
+            return
+        threading.settrace(guard.trace_new_thread)
+        api, pointer = ctypes.pythonapi, ctypes.c_void_p
+        # A C trace function gets its object first, and returns 0, or -1 on an error. So does this.
+        call_bool = ctypes.cast(api.PyObject_IsTrue, pointer)
+        interpreter = ctypes.PYFUNCTYPE(pointer)(("PyInterpreterState_Get", api))()
+        first = ctypes.PYFUNCTYPE(pointer, pointer)(("PyInterpreterState_ThreadHead", api))
+        following = ctypes.PYFUNCTYPE(pointer, pointer)(("PyThreadState_Next", api))
+        set_trace = ctypes.PYFUNCTYPE(ctypes.c_int, pointer, pointer, ctypes.py_object)(
+            ("_PyEval_SetTrace", api)
+        )
+        # No bytecode runs during this walk of the threads, so none of them can exit in the middle.
+        head = map(first, [interpreter])
+        threads = takewhile(bool, accumulate(chain(head, repeat(0)), following))
+        list(map(set_trace, threads, repeat(call_bool), repeat(guard)))
+
+    def _remove_hook() -> None:
+        sys.settrace(None)
+
+    def _has_audit_hook() -> bool:
+        """One would run during the walk. `sys.audit` checks its argument only if there is one."""
+        try:
+            sys.audit(None)  # type: ignore[arg-type]
+        except TypeError:
+            return True
+        return False

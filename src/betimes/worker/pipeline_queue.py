@@ -20,6 +20,7 @@ CLOSE_SECONDS = 1.0
 
 
 class PipelineQueue:
+    batch_size = 1
     batch_wait = 0.0
 
     def __init__(

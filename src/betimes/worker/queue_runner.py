@@ -16,6 +16,7 @@ from betimes.worker.prefetch import MAX_CLAIMS, MAX_QUEUE_WAIT, mean_duration, p
 class LocalQueue(Protocol):
     """Where claimed jobs wait and run: in a pool, or in a pipeline's stages."""
 
+    batch_size: int
     batch_wait: float
     """The seconds for which a job may rightly wait for others."""
 
@@ -111,7 +112,8 @@ class QueueRunner:
             return None
         slots, busy = self.queue.slots(places), len(self.held) - ahead
         extra = prefetch(slots, busy, self._duration, (time.monotonic() - self.ended_at) * SECOND)
-        self._low_water = extra // 2 or MAX_CLAIMS
+        # A batch that is not yet full is waiting for more.
+        self._low_water = max(extra // 2 or MAX_CLAIMS, self.queue.batch_size - 1)
         if is_due and not self.needs_refill:
             return None
         capacity = slots + extra

@@ -56,6 +56,8 @@ class ChildProcess:
         try:
             self._process.load(packed, CurrentWorker("", 0))
         except Died as death:
+            if self._is_interrupted:
+                raise Unstarted from None
             raise WorkerLost(f"the worker process died of {death} as it started") from None
         return self._process
 

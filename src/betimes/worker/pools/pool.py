@@ -49,12 +49,13 @@ class Pool:
         """Whether a queue should wait for the processes that it has begun to start."""
         return False
 
-    def warm_up(self) -> None:
-        """Get ready for a job that will soon be due."""
+    def warm_up(self, queue: "TaskQueue") -> bool:
+        """Get ready for a queue's next job. Returns False while it would wait for a new process."""
+        return True
 
     @property
-    def has_ended(self) -> bool:
-        return not self.running
+    def has_processes(self) -> bool:
+        return False
 
     def close(self) -> None:
         """Start nothing more, and let each thread or process end once it is idle."""

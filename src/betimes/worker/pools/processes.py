@@ -26,23 +26,29 @@ class ProcessPool(ThreadPool):
         super().__init__(name, size, is_shared=is_shared)
         self.on_ready = on_ready
         self.starting: dict[PoolThread, TaskQueue] = {}
-        """The members whose processes are starting, and the queue whose place each holds."""
+        """The members whose processes are starting, and the queue that each is for."""
         self._new_child = new_child
 
     def is_starting(self, queue: TaskQueue) -> bool:
-        return not self.idle and queue in list(self.starting.values())
+        starting = list(self.starting.values())
+        is_full = len(self._threads) >= self.size
+        return not self.idle and (queue in starting or (is_full and bool(starting)))
 
-    def warm_up(self) -> None:
+    def warm_up(self, queue: TaskQueue) -> bool:
         with self._lock, suppress(RuntimeError):
             if self.idle:
                 # That starts its idle time again.
                 self.idle[-1].waiter.wake()
-            elif not self._threads:
-                self.idle.append(self._spawn(None))
+            elif self.is_starting(queue):
+                return False
+            elif self.has_free_place(queue) and len(self._threads) < self.size:
+                self.starting[self._spawn(None)] = queue
+                return False
+        return True
 
     @property
-    def has_ended(self) -> bool:
-        return not self._threads
+    def has_processes(self) -> bool:
+        return bool(self._threads)
 
     def interrupt(self) -> None:
         with self._lock:

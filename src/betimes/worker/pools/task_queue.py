@@ -78,7 +78,7 @@ class TaskQueue:
 
     @property
     def has_ended(self) -> bool:
-        return not self.running and (not self.pool.is_closed or self.pool.has_ended)
+        return not self.running and not (self.pool.is_closed and self.pool.has_processes)
 
     def slots(self, places: int | None) -> int:
         return self.batch_size * (self.limit if places is None else places)

@@ -79,6 +79,10 @@ class ThreadPool(Pool):
         try:
             if member.work is None:
                 member.open()
+                with self._lock:
+                    self.idle.append(member)
+                    self._assign()
+                member.after_release()
             while work := self._wait_for_work(member):
                 try:
                     self._hold_place(member, *work)
