@@ -19,6 +19,8 @@ from betimes.pipeline.signals import CurrentWorker
 from tests.support import eventually
 from tests.support.site import is_alive
 
+pytestmark = pytest.mark.recovery
+
 
 def load(process, function):
     process.load(serialization.pack((function, None), "the function"), CurrentWorker("work", 0))
@@ -81,8 +83,6 @@ def test_subprocesses_end_with_a_process_that_does_not_close(process, how):
 ORPHANING = f"""
 import os, subprocess, sys, time
 from betimes import Pipeline
-
-pytestmark = pytest.mark.recovery
 
 def work(_):
     command = subprocess.Popen({STUBBORN}, stdout=subprocess.PIPE)

@@ -12,6 +12,8 @@ from betimes import Pipeline
 from betimes.pipeline.backends.process.environment import Environment
 from tests.pipeline.support import run_script
 
+pytestmark = pytest.mark.recovery
+
 CHANGING = """
 import contextlib, logging.config, os, socket, sys, tempfile, time
 
@@ -106,8 +108,6 @@ FORKING = """
 import asyncio, contextlib, os, sys
 from concurrent.futures import ThreadPoolExecutor
 from betimes import Pipeline
-
-pytestmark = pytest.mark.recovery
 
 def fork(leave):
     if child := os.fork():

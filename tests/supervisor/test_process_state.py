@@ -8,11 +8,11 @@ import pytest
 from tests.support import eventually
 from tests.support.site import on_both_stores
 
+pytestmark = pytest.mark.recovery
+
 APP = """
 import os, signal, socket, time, warnings
 from tests.support.village import app
-
-pytestmark = pytest.mark.recovery
 
 socket.setdefaulttimeout(0.001)
 warnings.simplefilter("error")

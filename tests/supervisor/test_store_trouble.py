@@ -12,6 +12,8 @@ import pytest
 from tests.support import eventually
 from tests.support.site import on_both_stores, request
 
+pytestmark = pytest.mark.recovery
+
 
 def assert_recovers(site, server, acknowledged, children):
     eventually(lambda: server.get("/?operate=mark&delay=0").status == 200)
@@ -68,8 +70,6 @@ def test_a_full_disk_gives_503_and_loses_nothing(site):
 WEB = """
 import json, os
 from tests.support.village import app, mark
-
-pytestmark = pytest.mark.recovery
 
 mark.enqueue("at import")
 app.jobs.count()
