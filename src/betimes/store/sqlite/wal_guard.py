@@ -19,6 +19,8 @@ from betimes.store.sqlite.locks import FileLock
 from betimes.store.transient_errors import sqlite_code
 
 POLL_SECONDS = 0.02
+IDLE_POLL_SECONDS = 0.25
+"""For the process that has the pin, once the log has stood still for this long."""
 
 CHECKPOINT_PAGES = 1_000
 """The log is checkpointed whenever it has grown by this much, as SQLite itself would do."""
@@ -107,7 +109,7 @@ class WalGuard:
         self._checked_at = time.monotonic()
 
     def _run(self) -> None:
-        while not self._stopped.wait(POLL_SECONDS):
+        while not self._stopped.wait(pin.poll_seconds() if (pin := self._pin) else POLL_SECONDS):
             if time.monotonic() - self._checked_at >= POLL_SECONDS:
                 with self._mutex:
                     self._maintain(CHECKPOINT_PAGES, has_engine_lock=False)
@@ -129,6 +131,11 @@ class _Pin:
         self._tried_at = self._copied = 0
         """The log's length at the last checkpoint, and how many of its pages were then copied."""
         self._wait_at = LONG_LOG_PAGES
+        self._length, self._changed_at = 0, time.monotonic()
+
+    def poll_seconds(self) -> float:
+        is_idle = time.monotonic() - self._changed_at > IDLE_POLL_SECONDS
+        return IDLE_POLL_SECONDS if is_idle else POLL_SECONDS
 
     def maintain(self, pages: int, has_engine_lock: bool) -> None:
         # An error may have left either connection in the wrong state.
@@ -136,6 +143,8 @@ class _Pin:
         self._spare.rollback()
         # If this is not busy, no checkpoint is still under way from before the log's last restart.
         is_busy, length, copied = _checkpoint(self._spare)
+        if is_busy or length != self._length:
+            self._length, self._changed_at = length, time.monotonic()
         if is_busy:
             return self._give_way()
         if copied < self._copied or length < self._tried_at:
