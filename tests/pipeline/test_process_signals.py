@@ -14,6 +14,7 @@ import pytest
 
 from betimes import Pipeline
 from betimes.pipeline.backends import serialization
+from betimes.pipeline.backends.process.environment import Environment
 from betimes.pipeline.backends.process.handle import Died, Process
 from betimes.pipeline.signals import CurrentWorker
 from tests.support import eventually
@@ -28,7 +29,7 @@ def load(process, function):
 
 @pytest.fixture
 def process():
-    process = Process(lambda: 5)
+    process = Process(lambda: 5, Environment.now())
     yield process
     process.end(at_once=True)
 

@@ -14,7 +14,7 @@ from betimes.logs import start_logging
 from betimes.model.pool_limits import DEFAULT_THREADS, parse_memory
 from betimes.model.urls import masked
 from betimes.pipeline.stage import MAX_WORKERS
-from betimes.supervisor.config import Ready, Role, ServiceConfig, StartError
+from betimes.supervisor.config import Role, ServiceConfig, StartError, StartReport
 from betimes.supervisor.ports import check_address
 from betimes.supervisor.supervisor import supervise
 from betimes.webhooks import addresses
@@ -155,7 +155,7 @@ def served_at(host: str, port: int) -> str:
 
 
 def run(settings: ServiceConfig, headline: str, **facts: str | None) -> None:
-    def announce(report: Ready) -> None:
+    def announce(report: StartReport) -> None:
         given = {
             "store": report.store,
             "tasks": ", ".join(report.tasks) or "none",

@@ -25,8 +25,8 @@ from betimes.model.errors import BetimesError
 from betimes.model.pool_limits import PoolLimits
 from betimes.monitor.liveness import Liveness
 from betimes.operations.requests import http_router
-from betimes.supervisor.config import ServiceConfig, StartError
-from betimes.supervisor.handle import DUMP_STACKS, Report
+from betimes.supervisor.config import ServiceConfig, StartError, StartReport
+from betimes.supervisor.handle import DUMP_STACKS
 from betimes.supervisor.loader import load_app, load_asgi
 from betimes.supervisor.subprocesses import kill_descendants
 from betimes.tasks.registry import announce
@@ -52,7 +52,7 @@ def main(role: str, lifeline: socket.socket, liveness_fd: int) -> int:
     threading.Thread(target=watch, name="betimes-lifeline", daemon=True).start()
     _prepare_process()
 
-    def send(report: Report) -> None:
+    def send(report: StartReport) -> None:
         with suppress(OSError):
             lifeline.sendall(msgspec.json.encode(report) + b"\n")
 
@@ -68,14 +68,14 @@ def main(role: str, lifeline: socket.socket, liveness_fd: int) -> int:
             # Start-up's objects are permanent, and a collection that walks them makes timers late.
             gc.freeze()
             tasks = sorted(config.only or app.tasks)
-            send(Report(store.location, tasks, store_address=store.address))
+            send(StartReport(store.location, tasks, store_address=store.address))
 
         if role == "http":
             _serve_http(app, config, liveness, ready)
         else:
             _work(app, config, liveness, ready, partial(_await_kill, lifeline))
     except (StartError, BetimesError) as error:
-        send(Report(error=str(error)))
+        send(StartReport(error=str(error)))
         return 1
     return 0
 

@@ -35,9 +35,11 @@ class ServiceConfig(msgspec.Struct, frozen=True, kw_only=True):
     max_memory: int | None = None
 
 
-class Ready(msgspec.Struct, frozen=True):
+class StartReport(msgspec.Struct, frozen=True):
     """A child's one message: that it is ready, or why it cannot start."""
 
     store: str = ""
     tasks: list[str] = []
     error: str | None = None
+    store_address: str = ""
+    """Unlike `store`, this may hold a password, so it is never shown."""

@@ -12,7 +12,7 @@ from contextlib import suppress
 import msgspec
 
 from betimes.monitor.liveness import Liveness
-from betimes.supervisor.config import Ready, Role, ServiceConfig
+from betimes.supervisor.config import Role, ServiceConfig, StartReport
 
 log = logging.getLogger("betimes")
 
@@ -27,12 +27,8 @@ STOP_SPREAD_SECONDS = 1.0
 """SIGTERMs that arrive within this time, by any route, are one request to stop."""
 
 
-class Report(Ready, frozen=True):
-    store_address: str = ""
-
-
 class Child:
-    """Its lifeline is a socket: the config goes down it, and a `Report` comes up.
+    """Its lifeline is a socket: the config goes down it, and a `StartReport` comes up.
 
     Each side learns from the socket's closing that the other has ended. A worker also closes its
     side to ask to be killed.
@@ -63,7 +59,7 @@ class Child:
             self.process = subprocess.Popen(command, pass_fds=fds)
             # Not on the command line, where the token would show in the process list.
             self.lifeline.sendall(msgspec.json.encode(self._config) + b"\n")
-        self.report: Report | None = None
+        self.report: StartReport | None = None
         self.restart_at: float | None = None
         self._received = b""
         self._started_at = self._checked_at = time.monotonic()
@@ -83,7 +79,9 @@ class Child:
             if data := self.lifeline.recv(65_536):
                 self._received += data
                 if self.report is None and self._received.endswith(b"}\n"):
-                    self.report = msgspec.json.decode(self._received.splitlines()[-1], type=Report)
+                    self.report = msgspec.json.decode(
+                        self._received.splitlines()[-1], type=StartReport
+                    )
                     self.store_address = self.report.store_address or self.store_address
                 return
         self.kill()
@@ -98,7 +96,7 @@ class Child:
             self.lifeline.close()
             self._ended_at = time.monotonic()
             error = f"the {self.role} process ended while it was starting"
-            self.report = self.report or Report(error=error)
+            self.report = self.report or StartReport(error=error)
 
     def keep_alive(self) -> None:
         """Replace the process if it has frozen or ended: at once, unless it keeps ending."""

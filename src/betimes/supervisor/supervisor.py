@@ -15,7 +15,7 @@ from betimes.app import App
 from betimes.model.errors import StoreError
 from betimes.monitor.liveness import Liveness
 from betimes.supervisor import subprocesses
-from betimes.supervisor.config import Ready, ServiceConfig, StartError
+from betimes.supervisor.config import ServiceConfig, StartError, StartReport
 from betimes.supervisor.handle import CHECK_SECONDS, STOP_SPREAD_SECONDS, Child
 
 log = logging.getLogger("betimes")
@@ -24,7 +24,7 @@ EXIT_SECONDS = 2.0
 """After the grace period, for cancelled handlers to clean up and for the app's exit hooks."""
 
 
-def supervise(config: ServiceConfig, on_ready: Callable[[Ready], None]) -> None:
+def supervise(config: ServiceConfig, on_ready: Callable[[StartReport], None]) -> None:
     """Run until SIGINT or SIGTERM. A second signal cuts the grace period short."""
     stop_requests: list[float] = []
 

@@ -15,6 +15,7 @@ from betimes.model.pool_limits import PoolLimits
 from betimes.monitor.liveness import Liveness
 from betimes.operations.holds import extend_to_aliases
 from betimes.pipeline.runtime.loops import Loop
+from betimes.pipeline.runtime.waiters import ThreadWaiter
 from betimes.worker.backends import Backends
 from betimes.worker.claim_loop import ClaimLoop
 from betimes.worker.gil import WATCHER_INTERVALS_SECONDS, GilGuard
@@ -50,6 +51,9 @@ class Worker:
     ) -> None:
         """`only` names the tasks to run. With `drains`, it stops when none has a job due."""
         self._store = app.client.store
+        # Unlike an Event, this is cheap to wake, and safe in a signal handler.
+        self._waiter = ThreadWaiter()
+        self._wake = self._waiter.wake
         self._backends = Backends(
             app, only, prints, limits or PoolLimits(), loop, self._wake, self._crash
         )
@@ -60,8 +64,6 @@ class Worker:
         self._gil = GilGuard()
         self._outage = OutageLog("claiming")
         self._lease = Lease(self._store, lease, sorted(self._backends.serves), self._wake)
-        # Released to wake `_step`. Unlike an Event, that is cheap and safe in a signal handler.
-        self._wakeup = threading.Lock()
         self._stop_by: float | None = None
         self._error: BaseException | None = None
 
@@ -159,7 +161,7 @@ class Worker:
         except StoreError as error:
             time.sleep(self._outage.met(error))
             pause = 0
-        self._wakeup.acquire(timeout=max(pause, 0))
+        self._waiter.block(pause)
         if self._error is not None:
             raise self._error
 
@@ -209,11 +211,6 @@ class Worker:
                 self._cron.withdraw_unserved()
         except StoreError as error:
             log.error("could not hand back this worker's jobs; another worker will: %s", error)
-
-    def _wake(self) -> None:
-        if self._wakeup.locked():
-            with suppress(RuntimeError):
-                self._wakeup.release()
 
     def _crash(self, error: BaseException) -> None:
         self._error = self._error or error

@@ -82,7 +82,7 @@ class ChildProcess:
                 self._jobs += len(claims)
         raise WorkerLost(f"its worker process died {MAX_CRASHES} times, the last of {cause}")
 
-    def end_if_worn(self) -> None:
+    def end_if_over_limits(self) -> None:
         """Call between jobs."""
         max_jobs, max_memory = self._limits.max_jobs, self._limits.max_memory
         if max_jobs is not None and self._jobs >= max_jobs:

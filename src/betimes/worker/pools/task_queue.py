@@ -126,7 +126,7 @@ class TaskQueue:
         if child is not None:
             assert self._task is not None
             is_over = self.executor.run(partial(child.call, self._task, self.executor), claims)
-            child.end_if_worn()
+            child.end_if_over_limits()
         elif claims[0].is_isolated and self._needs_process(claims[0]):
             return self._run_isolated(claims)
         else:

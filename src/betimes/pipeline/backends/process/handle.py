@@ -55,17 +55,10 @@ class Process:
     stop is for its parent to say.
     """
 
-    def __init__(
-        self,
-        exit_timeout: Callable[[], float],
-        folder: str | os.PathLike[str] | Environment = os.curdir,
-    ) -> None:
-        """`exit_timeout` gives the seconds that the process has to clean up once told to end.
-
-        It starts in `folder`. An `Environment` fixes its variables and its `sys.path` as well.
-        """
+    def __init__(self, exit_timeout: Callable[[], float], environment: Environment) -> None:
+        """`exit_timeout` gives the seconds that the process has to clean up once told to end."""
         self._exit_timeout = exit_timeout
-        self._environment = folder if isinstance(folder, Environment) else Environment.now(folder)
+        self._environment = environment
         self._lock = threading.Lock()
         self.is_ended = self._is_interrupted = self._has_closed = False
         with _no_forks, ExitStack() as ours, ExitStack() as theirs:
